@@ -71,6 +71,8 @@ def select(columns: Sequence[Column]) -> str:
 def _field(column: Column, text: str) -> str:
     if column.type == "timestamptz":
         return to_instant(text)
+    if column.type == "interval":
+        return f"({text})::bigint * interval '1 microsecond'"
     if column.type == "bytea":
         return f"decode({text}, 'base64')"
     return text if column.type == "text" else f"({text})::{column.type}"

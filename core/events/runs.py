@@ -198,6 +198,7 @@ class AttemptStarted(Keyed, frozen=True):
     lease_ms: int = 30_000
     cause: str = "ready"
     agent: bool = False  # a session is to follow
+    waited_us: int | None = None  # for a step's first attempt: how long it was due, unless since the previous event
 
 
 class AttemptEnded(StepFact, frozen=True):

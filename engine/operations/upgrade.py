@@ -12,7 +12,8 @@ from ledgerwork.engine.engine import Engine
 from ledgerwork.engine.transaction import Transaction
 from ledgerwork.projections import evidence
 from ledgerwork.projections.read import raw
-from ledgerwork.projections.verify.scan import batched
+from ledgerwork.projections.verify.scan import batched, overlapped
+from ledgerwork.projections.write import backfill
 
 _RUNS_A_TRANSACTION = 100
 
@@ -23,6 +24,12 @@ def finish_upgrade(engine: Engine) -> None:
             engine.transact(lambda tx: tx.ledger.hold())  # a new Reader judges the evidence again
     for forks in batched(engine.read(raw.unlinked_forks), _RUNS_A_TRANSACTION):
         engine.transact(partial(_link, forks=forks))
+    for _ in overlapped(partial(_fill, engine), backfill.due(engine.database)):
+        pass
+
+
+def _fill(engine: Engine, run_ids: list[str]) -> None:
+    engine.transact(lambda tx: backfill.fill(tx.loader, run_ids))
 
 
 def _link(tx: Transaction, forks: list[tuple[str, str]]) -> None:

@@ -2,22 +2,28 @@
 
 from collections import defaultdict, deque
 from dataclasses import replace
+from functools import partial
 from itertools import takewhile
-from typing import Any
+from typing import Annotated, Any
 
 from ledgerwork.core import payloads
+from ledgerwork.core.durations import to_datetime
 from ledgerwork.core.invisible import visible
 from ledgerwork.core.names import shorten
 from ledgerwork.core.progress import cost_text, stage_text
 from ledgerwork.core.runs.status import describe
+from ledgerwork.core.times import read_since
+from ledgerwork.engine.engine import Engine
 from ledgerwork.interfaces.cli import output, tables, truncate
-from ledgerwork.interfaces.cli.command import AsJson, RunId, Site, command
+from ledgerwork.interfaces.cli.command import AsJson, RunId, Site, command, option
 from ledgerwork.interfaces.cli.truncate import Row, is_under, label
 from ledgerwork.interfaces.reads import is_function, read_run
-from ledgerwork.projections.read import details
+from ledgerwork.projections.read import details, past
 from ledgerwork.projections.read.channels import ChannelFact
 from ledgerwork.projections.read.details import AgentSession, Progress, RunReport
 from ledgerwork.projections.read.rows import AttemptInfo, EffectInfo, OfStep, StepInfo
+from ledgerwork.store import log
+from ledgerwork.store.connections.session import Session
 
 # The parts of a report that have a node and a path, and for the others, the fields by which `--node` finds a row.
 _PLACED = ("steps", "attempts", "sessions", "effects", "children", "approvals")
@@ -32,9 +38,14 @@ _LONGEST_STAGE = 160
 
 @command
 def show(
-    site: Site, run: RunId, only: truncate.Only = None, whole: truncate.Everything = False, as_json: AsJson = False
+    site: Site,
+    run: RunId,
+    only: truncate.Only = None,
+    whole: truncate.Everything = False,
+    at: Annotated[str | None, option("TIME", "Show it as it stood at this time, or this long ago.")] = None,
+    as_json: AsJson = False,
 ) -> None:
-    report = read_run(site.client, details.report, run)
+    report = read_run(site.client, details.report if at is None else partial(_report_at, site.engine, at), run)
     if only is not None:
         report = _narrowed(report, only)
     if as_json:
@@ -44,6 +55,10 @@ def show(
         sections = (_function_sections if is_function(site.client, run) else _sections)(report).items()
         whole = whole or only is not None
         truncate.mention(sum(truncate.table(*section, title, whole=whole) for title, section in sections))
+
+
+def _report_at(engine: Engine, time: str, session: Session, run_id: str) -> RunReport | None:
+    return past.report(engine.loader(session), run_id, read_since(time, "--at", to_datetime(log.now(session))))
 
 
 def _narrowed(report: RunReport, wanted: list[str]) -> RunReport:
@@ -66,6 +81,7 @@ def _print_run(run: RunReport) -> None:
     tables.fields(
         {
             "run": run.id,
+            "as of": run.as_of if isinstance(run, past.PastReport) else None,
             "workflow": f"{run.workflow} (version {run.version[:12]})",
             "parent": run.parent_id,
             "fork of": run.fork_of,

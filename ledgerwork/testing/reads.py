@@ -1,17 +1,18 @@
 """`Reads` for the harness: it answers from the rows that the write path would have stored in Postgres."""
 
-from collections.abc import Callable, Collection, Iterable, Sequence
+from collections.abc import Callable, Collection, Iterable
 from datetime import datetime
 from typing import TYPE_CHECKING, Any
 
 from ledgerwork.core import payloads
-from ledgerwork.core.durations import to_datetime
 from ledgerwork.core.events.streams import GRAPH, RUN, WORKFLOW
 from ledgerwork.core.graphs.model import OUTBOX, Graph
 from ledgerwork.core.runs.state.answers import STATE
 from ledgerwork.projections import read as queries
 from ledgerwork.projections.read import rows as read
-from ledgerwork.projections.read.raw import Ending, Said, fields_of
+from ledgerwork.projections.read import unstored
+from ledgerwork.projections.read.raw import Ending, Said
+from ledgerwork.projections.read.unstored import Named
 from ledgerwork.projections.write.rows import Rows
 from ledgerwork.store import bulk, log
 from ledgerwork.store.schema.rows import AttemptRow, DeliveryRow, EffectRow, InboxRow, Row, RunRow, StepRow
@@ -21,8 +22,6 @@ from ledgerwork.testing.memory import Memory
 
 if TYPE_CHECKING:  # it imports SQLAlchemy
     from ledgerwork.projections.read.paging import Query
-
-Named = dict[str, Any]
 
 
 class MemoryReads:
@@ -39,7 +38,7 @@ class MemoryReads:
             rows = reversed([*rows])
         for name, wanted in query.filters.items():
             rows = [row for row in rows if row[name] in (wanted if isinstance(wanted, list) else [wanted])]
-        return [_view(query.listing.row, row) for row in rows][:limit]
+        return [unstored.view(query.listing.row, row) for row in rows][:limit]
 
     def _listed(self, row_class: type, given: Named) -> Iterable[Named]:
         """The rows of a list, in its order. Runs are oldest first."""
@@ -55,7 +54,9 @@ class MemoryReads:
             case read.WorkInfo:
                 return map(vars, self._memory.governance.works())
             case read.EventInfo:
-                events = (_named(log.COLUMNS, record) for record in self._memory.records.get(given["stream"], ()))
+                events = (
+                    unstored.named(log.COLUMNS, record) for record in self._memory.records.get(given["stream"], ())
+                )
                 return (row | {"hash": row["hash"].hex(), "erased": False} for row in events)
             case read.ScheduleInfo:
                 return map(vars, schedules.schedules(self._memory))
@@ -68,14 +69,14 @@ class MemoryReads:
         records = self._memory.records.get(RUN + given["run_id"], ())
         step_log = queries.step_log.StepLog((each.type, payloads.decode(each.data), each.payload) for each in records)
         rows = self._rows(StepRow if row_class is read.StepInfo else EffectRow, given["run_id"])
-        projected: list[read.OfStep] = [_view(row_class, row) for row in rows]
+        projected: list[read.OfStep] = [unstored.view(row_class, row) for row in rows]
         return (given | vars(row) for row in step_log.listed(projected))
 
     def exists(self, run_id: str) -> bool:
         return RUN + run_id in self._memory.streams
 
     def run(self, run_id: str) -> read.RunInfo | None:
-        return next((_view(read.RunInfo, row) for row in self._rows(RunRow, run_id)), None)
+        return next((unstored.view(read.RunInfo, row) for row in self._rows(RunRow, run_id)), None)
 
     def endings(self, run_ids: Collection[str]) -> list[Ending]:
         found = []
@@ -138,19 +139,7 @@ class MemoryReads:
         for each in [run_id] if run_id else [state.id for state in self._memory.runs()]:
             if found := self._memory.streams.get(RUN + each):
                 rows.add_whole(found.state, found.head)
-        named = [_named(bulk.columns_of(row_type), row) for row in rows.written[row_type]]
+        named = [unstored.named(bulk.columns_of(row_type), row) for row in rows.written[row_type]]
         for run in named if row_type is RunRow else ():
             run["labels"] = payloads.decode(self._memory.state(RUN + run["id"]).labels or b"{}")
         return named
-
-
-def _named(columns: Sequence[bulk.Column], row: object) -> Named:
-    named = {column.name: getattr(row, column.name) for column in columns}
-    for column in columns:
-        if (value := named[column.name]) is not None and column.type in ("timestamptz", "json", "jsonb"):
-            named[column.name] = to_datetime(value) if column.type == "timestamptz" else payloads.decode(value)
-    return named
-
-
-def _view(row_class: type[read.V], row: Named) -> read.V:
-    return row_class(*map(row.get, fields_of(row_class)))

@@ -113,19 +113,43 @@ def detail(session: Session, run_id: str) -> RunDetail | None:
 def report(session: Session, run_id: str) -> RunReport | None:
     if (run := next(iter(_WITH_VALUES(id=run_id).all(session)), None)) is None:
         return None
-    history = [e for e in events.history(stream=RUN + run_id).all(session, stored=True) if isinstance(e.data, dict)]
-    own = [event for event in history if event.data.get("role", "step") == "step"]
-    log = StepLog((event.type, event.data, event.payload and event.payload.text) for event in own)
-    requests = {step_of(event.data): event for event in own if event.type == "approval.requested"}
-    ordered = log.listed(steps.projected_steps(run_id=run_id).all(session))
-    return RunReport(
-        **vars(run) | {field: log.value(WHOLE_RUN, field, run[field]) for field in ("input", "output")},
-        steps=ordered,
+    return assemble(
+        session,
+        run,
+        history_of(session, run_id),
+        steps=steps.projected_steps(run_id=run_id).all(session),
+        effects=steps.projected_effects(run_id=run_id).all(session),
         attempts=steps.attempts(run_id=run_id).all(session),
-        effects=log.listed(steps.projected_effects(run_id=run_id).all(session)),
         deliveries=steps.deliveries(run_id=run_id).all(session),
         channel_facts=channels.facts(session, run_id),
         refusals=events.refusals(run_id).all(session, stored=True),
+        forks=runs.forks(session, run_id),
+        state={name: payloads.decode(text) for name, text in raw.state_of(session, run_id).items()},
+    )
+
+
+def history_of(session: Session, run_id: str) -> list[EventInfo]:
+    return [e for e in events.history(stream=RUN + run_id).all(session, stored=True) if isinstance(e.data, dict)]
+
+
+def assemble(
+    session: Session,
+    run: RunDetail,
+    history: list[EventInfo],
+    *,
+    steps: list[StepInfo],
+    effects: list[EffectInfo],
+    **other_parts: Any,
+) -> RunReport:
+    """The report, from the parts that the tables hold and the events that have led to them."""
+    own = [event for event in history if event.data.get("role", "step") == "step"]
+    log = StepLog((event.type, event.data, event.payload and event.payload.text) for event in own)
+    requests = {step_of(event.data): event for event in own if event.type == "approval.requested"}
+    ordered = log.listed(steps)
+    return RunReport(
+        **vars(run) | {field: log.value(WHOLE_RUN, field, run[field]) for field in ("input", "output")},
+        steps=ordered,
+        effects=log.listed(effects),
         approvals=[
             _approval(s, e) for s in ordered if s.status == "waiting" and (e := requests.get((s.node, s.path, s.visit)))
         ],
@@ -133,9 +157,8 @@ def report(session: Session, run_id: str) -> RunReport | None:
         signals=_signals(history, run),
         progress=_progress(history),
         sessions=_sessions(history),
-        forks=runs.forks(session, run_id),
         cost=sum(cost for e in history if e.type == "run.spent" and isinstance(cost := e.data.get("cost"), int)) / 1e6,
-        state={name: payloads.decode(text) for name, text in raw.state_of(session, run_id).items()},
+        **other_parts,
     )
 
 

@@ -28,7 +28,7 @@ from ledgerwork.core.graphs.nodes import MAP_SUFFIX, shown
 from ledgerwork.projections.read import sql
 from ledgerwork.projections.read.rows import OfStep
 from ledgerwork.projections.read.sql import RUN_ID, param
-from ledgerwork.projections.write.rows import jsonb
+from ledgerwork.projections.write.values import jsonb
 from ledgerwork.store.connections.session import Session
 from ledgerwork.store.schema import tables
 from ledgerwork.store.schema.tables import TEXT, TEXTS

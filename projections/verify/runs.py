@@ -17,7 +17,17 @@ from ledgerwork.projections.verify import snapshots
 from ledgerwork.projections.write.rows import TABLES, Rows
 from ledgerwork.store import bulk, log
 from ledgerwork.store.connections.session import Session
-from ledgerwork.store.schema.rows import AttemptRow, InboxRow, PermitRow, Row, RunRow, StepRow
+from ledgerwork.store.schema.rows import (
+    ApprovalRow,
+    AttemptRow,
+    InboxRow,
+    LedgerRow,
+    PermitRow,
+    Row,
+    RunRow,
+    StepRow,
+    TransitionRow,
+)
 
 Kind = Literal[
     "resumed", "broken", "quarantined", "acknowledged", "changed", "law", "unproved", "tables", "newer", "partial",
@@ -64,6 +74,7 @@ def comparison(row_type: type[Row], relation: str) -> str:
 
 _COMPARISONS = {row_type: comparison(row_type, row_type.table) for row_type in TABLES}
 _SHOWN_AS = {RunRow: "runs", StepRow: "steps", AttemptRow: "attempts", InboxRow: "inbox"}
+_SHOWN_AS |= {TransitionRow: "run_transitions", LedgerRow: "ledger", ApprovalRow: "approvals"}
 
 
 def check(loader: Loader, names: Collection[str], authority: AuthorityHistory) -> tuple[list[Finding], dict[str, Head]]:

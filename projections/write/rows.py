@@ -5,9 +5,9 @@ Most steps are queued, run once and succeed. Such "plain" steps and attempts get
 `attempt_states`, where a row always takes precedence.
 """
 
-import re
 from collections import defaultdict
-from collections.abc import Collection
+from collections.abc import Collection, Iterator, Sequence
+from operator import attrgetter
 from typing import Any
 
 from ledgerwork.core import payloads
@@ -16,23 +16,26 @@ from ledgerwork.core.events.runs import StepId
 from ledgerwork.core.graphs.expressions import INPUT_NODE
 from ledgerwork.core.graphs.nodes import shown
 from ledgerwork.core.graphs.policy import Quota, handler
-from ledgerwork.core.runs import incidents, status
+from ledgerwork.core.runs import history, incidents, status
 from ledgerwork.core.runs.effects.idempotency import idempotency_key
 from ledgerwork.core.runs.incidents import IncidentKind
 from ledgerwork.core.runs.limits import permits
-from ledgerwork.core.runs.state import RunState, Step
+from ledgerwork.core.runs.state import RunState, Step, Transition
 from ledgerwork.core.runs.state.channels import INBOUND, WHOLE_RUN
-from ledgerwork.core.runs.state.step import Attempt, Effect, LimitPlace, is_recorded_value
-from ledgerwork.projections.write import channel_rows, inbox_reasons, reasons
+from ledgerwork.core.runs.state.step import Attempt, Effect, LimitPlace, Request, is_recorded_value
+from ledgerwork.projections.write import channel_rows, inbox_reasons, ledger_rows, reasons, transition_rows
+from ledgerwork.projections.write.values import is_shown_as_stored, jsonb, storable
 from ledgerwork.store.bulk import Key
 from ledgerwork.store.schema.rows import (
     AnswerRow,
+    ApprovalRow,
     AttemptRow,
     ChannelRow,
     DeliveryRow,
     EffectRow,
     InboxRow,
     LabelRow,
+    LedgerRow,
     PermitRow,
     QueueRow,
     RatedStartRow,
@@ -40,6 +43,7 @@ from ledgerwork.store.schema.rows import (
     RunHeadRow,
     RunRow,
     StepRow,
+    TransitionRow,
 )
 
 # The rows that a run has besides its RunRow.
@@ -55,17 +59,19 @@ PARTS: tuple[type[Row], ...] = (
     QueueRow,
     PermitRow,
     RatedStartRow,
+    TransitionRow,
+    LedgerRow,
+    ApprovalRow,
 )
 TABLES: tuple[type[Row], ...] = (RunRow, *PARTS)
+_KEPT_IN_QUARANTINE = (
+    *(StepRow, AttemptRow, EffectRow, DeliveryRow, ChannelRow, LabelRow),
+    *(TransitionRow, LedgerRow, ApprovalRow),
+)
 
 # The views read no further into a stream than this, so that one row of a long run is still found at once.
 # They hold the same number, and changing it takes a migration and a rebuild.
 HORIZON = 100
-_LONGEST_OUTPUT = 131_072  # shorter than any number that jsonb refuses
-
-_NUMERIC_DIGITS = 131_072  # the longest integer that jsonb holds
-_STRING_OR_LONG_INT = re.compile(rf'"(?:[^"\\]++|\\.)*+"|(-?(?<!\d)\d{{{_NUMERIC_DIGITS + 1},}})')
-_ESCAPE = re.compile(r"\\u0000|\\\\")
 _OPERATOR = "operator"  # the role that settles every incident but an approval
 
 
@@ -96,10 +102,10 @@ class Rows:
 
     def add_changes(self, before: RunState | None, state: RunState, head: Head) -> None:
         """Add the changes that turn the rows of `before` into those of `state`."""
-        if before and _is_just_running(before) and _is_just_running(state):
+        if before and _is_just_running(before) and _is_just_running(state) and _is_as_far(before, state):
             self.advanced.append(RunHeadRow(id=state.id, seq=head.seq, hash=head.hash, updated_at=state.updated_at))
         else:
-            self.written[RunRow].append(_run(state, head, with_input=before is None or before.input is not state.input))
+            self._add_run(before, state, head)
         if state.labels and before is None:
             self._add_labels(state)
         keys = dict.fromkeys(state.changed)
@@ -109,9 +115,23 @@ class Rows:
 
     def add_whole(self, state: RunState, head: Head, now: int = 0) -> None:
         """Every row of the run. An open attempt gets a fresh lease from `now`."""
-        self.written[RunRow].append(_run(state, head, with_input=True))
+        self._add_run(None, state, head)
         self._add_labels(state)
         self._add_parts(None, state, [*state.steps, *state.attempts, *state.answers], now)
+
+    def _add_run(self, before: RunState | None, state: RunState, head: Head) -> None:
+        latest, with_input = history.latest(state), before is None or before.input is not state.input
+        self.written[RunRow].append(_run(state, head, latest, with_input=with_input))
+        if self._plain_too:
+            self.written[TransitionRow] += transition_rows.since(state, latest, 1)
+        elif not latest.plain or (before and not history.latest(before).plain):
+            self._replace(TransitionRow, *transition_rows.changes(before, state, latest))
+
+    def _replace(self, row_type: type[Row], old: Sequence[Row], new: Sequence[Row]) -> None:
+        key = attrgetter(*row_type.primary_key)
+        self.written[row_type] += [row for row in new if row not in old]
+        if old:
+            self.deleted[row_type] += {*map(key, old)} - {*map(key, new)}
 
     def _add_labels(self, state: RunState) -> None:
         for name, value in payloads.decode(state.labels).items() if state.labels else ():
@@ -122,7 +142,7 @@ class Rows:
         if state:
             believed = Rows(plain_too=True)  # the views read nothing from a broken stream
             believed.add_whole(state, head)
-            for part in (StepRow, AttemptRow, EffectRow, DeliveryRow, ChannelRow, LabelRow):
+            for part in _KEPT_IN_QUARANTINE:
                 self.written[part] += believed.written[part]
             row: RunRow = believed.written[RunRow][0]
             row.status, row.standing, row.reason = state.finished or "blocked", "quarantined", reason
@@ -141,6 +161,8 @@ class Rows:
                 version="",
                 created_at=since,
             )
+        row.plain, row.began_at = False, None
+        self.written[TransitionRow].append(transition_rows.into_quarantine(row, state, since))
         self.written[RunRow].append(row)
 
     def _add_parts(
@@ -196,6 +218,11 @@ class Rows:
                 self.deleted[StepRow].append((run_id, node, path, visit))
             if effect and effect.kept_for != "origin":
                 self.written[EffectRow].append(_effect(run_id, step.id, effect))
+            if step.control.request:
+                self.written[ApprovalRow] += _approvals(run_id, step.control.request)
+        if effect and (old is None or ledger_rows.differ(old.effect, effect)):
+            was = ledger_rows.rows(before, old) if before and old else []
+            self._replace(LedgerRow, was, ledger_rows.rows(state, step))
 
         was_queued = old is not None and (old.attempt or old.work)
         if not (step.attempt or step.work):
@@ -232,7 +259,7 @@ class Rows:
     def _add_incident(
         self, run_id: str, step_id: StepId, kind: IncidentKind, reason: str, since: int, who: str = _OPERATOR
     ) -> None:
-        row = InboxRow(run_id, *step_id, kind=kind.value, reason=_text(reason), who=who, since=since)
+        row = InboxRow(run_id, *step_id, kind=kind.value, reason=storable(reason), who=who, since=since)
         self.written[InboxRow].append(row)
 
 
@@ -242,15 +269,20 @@ def _is_just_running(state: RunState) -> bool:
     return state.attempted and state.active > 0 and not (remarkable or state.family.unsettled_children)
 
 
-def _run(state: RunState, head: Head, *, with_input: bool) -> RunRow:
+def _is_as_far(before: RunState, state: RunState) -> bool:
+    """Whether nothing has been spent in between. In a new epoch, the run may have failed and been retried."""
+    return before.epoch == state.epoch and before.spent.cost == state.spent.cost
+
+
+def _run(state: RunState, head: Head, latest: Transition, *, with_input: bool) -> RunRow:
     reason = reasons.reason(state)
     return RunRow(
         id=state.id,
         seq=head.seq,
         hash=head.hash,
-        status=status.status(state),
-        standing=status.standing(state),
-        reason=reason and _text(reason),
+        status=latest.status,
+        standing=latest.standing,
+        reason=reason and storable(reason),
         cancelling=state.ending == "cancelled",
         output=jsonb(state.result.output),
         error=jsonb(state.result.error),
@@ -268,13 +300,36 @@ def _run(state: RunState, head: Head, *, with_input: bool) -> RunRow:
         erased_at=state.erased_at,
         fork_of=state.family.fork_of,
         superseded_by=state.family.superseded_by,
+        cost=state.spent.cost or None,
+        plain=latest.plain,
+        began_at=latest.began_at if latest.plain else None,
     )
 
 
 def _step(run_id: str, step: Step) -> StepRow:
-    key = run_id, shown(step.id.node), step.id.path, step.id.visit
-    step_status, output, error = status.step_status(step), jsonb(step.output), jsonb(step.error)
-    return StepRow(*key, status=step_status, attempts=step.runs, degraded=step.degraded, output=output, error=error)
+    due = step.work.due if step.work and step.work.kind == "run" else None
+    return StepRow(
+        run_id,
+        shown(step.id.node),
+        step.id.path,
+        step.id.visit,
+        status=status.step_status(step),
+        attempts=step.runs,
+        degraded=step.degraded,
+        output=jsonb(step.output),
+        error=jsonb(step.error),
+        queued_at=step.queued_at or due,
+        started_at=step.started_at or None,
+        ended_at=step.ended_at or None,
+        queue_wait=step.waited if step.queued_at else None,
+    )
+
+
+def _approvals(run_id: str, request: Request | None) -> Iterator[ApprovalRow]:
+    while request:
+        if request.shown and not is_shown_as_stored(request.shown):
+            yield ApprovalRow(run_id, request.seq, jsonb(request.shown) or "null")
+        request = request.earlier
 
 
 def _effect(run_id: str, step_id: StepId, effect: Effect) -> EffectRow:
@@ -383,22 +438,6 @@ def _next_due(state: RunState, step: Step, now: int) -> tuple[str, int | None]:
     return "kept" if work.kept_by else work.kind, due
 
 
-def jsonb(payload: bytes | None) -> str | None:
-    """A payload in its JSON form, as jsonb can hold it: NUL as U+FFFD, and an integer beyond `numeric` as a string."""
-    if payload is None:
-        return None
-    text = payloads.masked(payload).decode()
-    if "\\u0000" in text:
-        text = _ESCAPE.sub(lambda found: "\ufffd" if found[0] == "\\u0000" else found[0], text)
-    if len(text) > _NUMERIC_DIGITS:
-        text = _STRING_OR_LONG_INT.sub(lambda found: f'"{found[1]}"' if found[1] else found[0], text)
-    return text
-
-
-def _text(text: str) -> str:
-    return text.replace("\0", "\ufffd")
-
-
 def is_plain_attempt(attempt: Attempt) -> bool:
     if attempt.kind != "run" or attempt.step_id.role != "step":
         return False
@@ -412,11 +451,11 @@ def is_plain_step(state: RunState, step: Step) -> bool:
         return False
     if step.outcome is None:
         if step.attempt:
-            return step.runs == 1
-        is_fresh = not (step.runs or step.hold) and step.work is not None and step.work.kind == "run"
-        return is_fresh and (step.active or step.awaits_permit)
+            return step.runs == 1 and not state.attempts[step.attempt].hides_wait
+        if step.runs or step.hold or step.work is None or step.work.kind != "run":
+            return False
+        return step.limit_place.since == step.work.due if step.limit_place else step.active
     if step.outcome != "succeeded" or step.runs != 1 or not step.last_run or step.ended_seq > HORIZON or step.work:
         return False
-    attempt, output = state.attempts[step.last_run], step.output or b""
-    is_shown_as_stored = len(output) <= _LONGEST_OUTPUT and b"\\u0000" not in output and not payloads.is_typed(output)
-    return attempt.ended_seq == step.ended_seq and is_shown_as_stored
+    attempt = state.attempts[step.last_run]
+    return attempt.ended_seq == step.ended_seq and not attempt.hides_wait and is_shown_as_stored(step.output or b"")

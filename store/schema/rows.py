@@ -12,6 +12,8 @@ import msgspec
 Id = Annotated[str, "text", "C"]  # compared as bytes, which is faster and gives the same order as in Python
 SmallInt = Annotated[int, "smallint"]
 BigInt = Annotated[int, "bigint"]
+Numeric = Annotated[int, "numeric"]
+Duration = Annotated[int, "interval"]  # microseconds
 Instant = Annotated[int, "timestamptz"]  # microseconds since the Unix epoch
 Json = Annotated[str, "json"]  # already encoded
 Jsonb = Annotated[str, "jsonb"]  # already encoded
@@ -58,6 +60,25 @@ class RunRow(Row, kw_only=True):
     erased_at: Instant | None = None
     fork_of: Id | None = None
     superseded_by: Id | None = None
+    cost: Numeric | None = None  # in millionths; null for 0
+    # Whether the views derive its transitions from this row. It is null until `migrate` has filled in an older run.
+    plain: bool | None = None
+    began_at: Instant | None = None  # for a plain run: when it was first running
+
+
+class TransitionRow(Row):
+    table, primary_key = "run_history", ("run_id", "at", "number")
+
+    run_id: Id
+    at: Instant
+    number: int
+    status: str
+    standing: str
+    previous_status: str | None
+    moved: bool  # false if only its standing or its error has changed
+    failed_node: str | None
+    error: Jsonb | None
+    finished_at: Instant | None
 
 
 class RunHeadRow(Row):
@@ -69,6 +90,17 @@ class RunHeadRow(Row):
     seq: int
     hash: bytes | None
     updated_at: Instant
+
+
+class RunFillRow(Row):
+    """The columns of a run that `migrate` fills in from a replay."""
+
+    table, primary_key = RunRow.table, RunRow.primary_key
+
+    id: Id
+    cost: Numeric | None
+    plain: bool | None
+    began_at: Instant | None
 
 
 class LabelRow(Row):
@@ -99,6 +131,10 @@ class StepRow(_RowOfStep):
     degraded: bool
     output: Jsonb | None
     error: Jsonb | None
+    queued_at: Instant | None
+    started_at: Instant | None
+    ended_at: Instant | None
+    queue_wait: Duration | None
 
 
 class AttemptRow(Row):
@@ -133,6 +169,28 @@ class EffectRow(_RowOfStep):
     shared_key: str | None
     kept_for: str | None
     undo_receipt: Jsonb | None
+
+
+class LedgerRow(_RowOfStep):
+    table, primary_key = "ledger_entries", (*_STEP, "key", "kind")
+
+    key: Id
+    kind: Id
+    step: str
+    at: Instant
+    source: str
+    disputed: bool
+    inputs: Jsonb | None
+    inputs_left_out: Jsonb | None
+    receipt: Jsonb | None
+
+
+class ApprovalRow(Row):
+    table, primary_key = "approval_values", ("run_id", "seq")
+
+    run_id: Id
+    seq: int  # of the request
+    shown: Jsonb
 
 
 class DeliveryRow(Row):

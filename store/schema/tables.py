@@ -21,8 +21,10 @@ ID = types.Text(collation="C")
 TEXT, TEXTS, BYTES, BOOLEAN = types.Text(), postgresql.ARRAY(types.Text()), types.LargeBinary(), types.Boolean()
 SMALLINT, INTEGER, BIGINT = types.SmallInteger(), types.Integer(), types.BigInteger()
 INSTANT, JSON, JSONB = types.DateTime(timezone=True), postgresql.JSON(), postgresql.JSONB()
+NUMERIC, INTERVAL = types.Numeric[Any](), postgresql.INTERVAL()
 _BY_NAME: dict[str, types.TypeEngine[Any]] = {"text": TEXT, "bytea": BYTES, "boolean": BOOLEAN, "timestamptz": INSTANT}
 _BY_NAME |= {"smallint": SMALLINT, "integer": INTEGER, "bigint": BIGINT, "json": JSON, "jsonb": JSONB}
+_BY_NAME |= {"numeric": NUMERIC, "interval": INTERVAL}
 
 
 def _table(name: str, *parts: Column[Any] | Index) -> Table:
@@ -51,6 +53,10 @@ def _index(name: str, *parts: str, where: str | None = None) -> Index:
     return Index(name, *columns, postgresql_where=text(where) if where else None)
 
 
+_ASKS = "type IN ('approval.requested', 'approval.decided')"
+_ASKS_OR_ENDS = f"{_ASKS[:-1]}, 'step.failed', 'step.falling_back', 'step.cancelled')"
+_PLACE = ("substr(stream, 5)", "(data->>'node')", "coalesce(data->>'path', '')")
+
 events = _table(
     "events",
     _key("stream"),
@@ -68,6 +74,9 @@ events = _table(
     Column("stamp", INTEGER),  # see store/checkpoints/changes.py
     Index("events_by_stamp", "stamp", postgresql_using="brin", postgresql_with={"pages_per_range": 32}),
     _index("events_by_subject", "(payload::text)", "stream", where="type = 'subject.named' AND payload IS NOT NULL"),
+    # These two serve the view `approvals`. A plain step has no entry in them.
+    _index("events_of_approvals", *_PLACE, "seq", where=_ASKS_OR_ENDS),
+    _index("events_of_approvals_by_time", "at", where=_ASKS),
 )
 
 # Behind the view `runs`. A run's row is also the lock on its stream, and holds the stream's head.
@@ -82,7 +91,12 @@ run_states = _table_of(
     _index("run_states_failed_at", "failed_node", "created_at", where="failed_node IS NOT NULL"),
     _index("run_states_unusual", "status", "created_at", where="status <> 'succeeded'"),
     _index("run_states_of_subject", "subject", "created_at", "id", where="subject IS NOT NULL"),
+    _index("run_states_began", "began_at", where="began_at IS NOT NULL"),
+    _index("run_states_finished", "finished_at", where="finished_at IS NOT NULL"),
 )
+
+# Behind `run_transitions` and `runs_as_of`, for the runs that are not plain. See projections/write/transition_rows.py.
+run_history = _table_of(rows.TransitionRow, _index("run_history_by_time", "at"))
 
 labels = _table_of(rows.LabelRow, _index("labels_newest", "name", "value", "created_at", "run_id"))
 
@@ -95,6 +109,14 @@ step_states = _table_of(rows.StepRow)
 attempt_states = _table_of(rows.AttemptRow)
 
 effects = _table_of(rows.EffectRow, _index("effects_by_key", "key"))
+
+# What each run has performed or undone itself. The view `ledger` keeps the first entry for each key and kind.
+ledger_entries = _table_of(
+    rows.LedgerRow, _index("ledger_entries_by_key", "key"), _index("ledger_entries_by_time", "at")
+)
+
+# The titles and parameters that the view `approvals` cannot take from the log, such as those that have secrets.
+approval_values = _table_of(rows.ApprovalRow)
 
 deliveries = _table_of(
     rows.DeliveryRow,

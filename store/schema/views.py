@@ -8,7 +8,7 @@ from typing import Any
 from sqlalchemy import Column, Interval, MetaData, Table
 
 from ledgerwork.store.schema import tables
-from ledgerwork.store.schema.tables import BOOLEAN, INSTANT, JSON, TEXT
+from ledgerwork.store.schema.tables import BOOLEAN, INSTANT, INTEGER, INTERVAL, JSON, JSONB, TEXT
 
 metadata = MetaData()
 
@@ -27,18 +27,40 @@ def _same_columns(name: str, like: Table) -> Table:
 all_runs = _view(
     "all_runs",
     "id workflow version status standing reason input output error failed_node wake_at parent_id work_id "
-    "created_at updated_at finished_at subject erased_at fork_of superseded_by labels",
+    "created_at updated_at finished_at subject erased_at fork_of superseded_by labels cost",
     tables.run_states,
-    labels=tables.JSONB,
+    labels=JSONB,
 )
 runs = _same_columns("runs", all_runs)
 state_values = _view("state_values", "run_id name value set_at", tables.answers, set_at=INSTANT)
-steps = _same_columns("steps", tables.step_states)
+run_transitions = _view(
+    "run_transitions",
+    "run_id workflow number at status previous_status standing failed_node error",
+    tables.run_history,
+)
+steps = _view("steps", " ".join([*tables.step_states.c.keys(), "duration"]), tables.step_states, duration=INTERVAL)
 attempts = _view(
     "attempts",
     "run_id node path visit seq role number kind worker cause started_at lease_until ended_at outcome late_outcome "
     "error session_id",
     tables.attempt_states,
+)
+ledger = _view(
+    "ledger",
+    "run_id step kind key inputs receipt at subject workflow node path visit source disputed inputs_left_out",
+    tables.ledger_entries,
+)
+approvals = _view(
+    "approvals",
+    "run_id node title params requested_by requested_at outcome decided_by decided_at note proof "
+    "proof_name proof_shown workflow path visit seq role digest expires_at ended_at",
+    params=JSONB,
+    visit=INTEGER,
+    seq=INTEGER,
+    requested_at=INSTANT,
+    decided_at=INSTANT,
+    expires_at=INSTANT,
+    ended_at=INSTANT,
 )
 
 # `inbox` adds the incidents of work items to those of runs.

@@ -20,7 +20,7 @@ from ledgerwork.core.runs.state import GATE
 from ledgerwork.core.runs.status import standing, status
 from ledgerwork.projections.write.reasons import reason
 from ledgerwork.projections.write.rows import Rows
-from ledgerwork.store.schema.rows import InboxRow, RunRow
+from ledgerwork.store.schema.rows import InboxRow, LedgerRow, RunRow
 
 _how_far = attrgetter("id", "status", "standing", "reason", "output", "wake_at")
 
@@ -47,6 +47,7 @@ def all_is_well(world):
     _the_log_keeps_the_laws(database)
     tables_equal_a_rebuild(database)
     _the_record_agrees_with_the_provider(world)
+    ledger_is_the_providers(world, _first_entries(database))
     _each_signal_counts_once(world)
     for state in database.runs():
         _results_are_current(world, state)
@@ -111,6 +112,28 @@ def _the_record_agrees_with_the_provider(world):
     assert not provider.standing.keys() - accounted_for - provider.stragglers.keys(), "no run knows of an effect"
     for key, jobs in provider.stragglers.items():
         _stragglers_are_seen(world, key, jobs)
+
+
+def _first_entries(database):
+    """What the view `ledger` shows. tests/projections/test_simulated_tables.py holds the view itself to the provider."""
+    latest_first = sorted(database.tables[LedgerRow].values(), key=attrgetter("at", "run_id"), reverse=True)
+    first = {(row.key, row.kind): row for row in latest_first}.values()
+    return [(row.key, row.kind, json.loads(row.inputs), json.loads(row.receipt or "null")) for row in first]
+
+
+def ledger_is_the_providers(world, rows):
+    """Each row is a key, a kind, inputs and a receipt."""
+    provider = world.provider
+    done = {key: receipt for key, (_, receipt) in provider.undone.items()} | provider.standing
+    truth = [*((key, "performed") for key in done), *((key, "undone") for key in provider.undone)]
+    rows = [row for row in rows if row[0] not in provider.stragglers]
+    shown = sorted(row[:2] for row in rows)
+    assert shown == sorted(each for each in truth if each[0] not in provider.stragglers), "the ledger has other effects"
+    for key, kind, inputs, receipt in rows:
+        assert kind == "undone" or receipt in (None, done[key]), f"the ledger has a wrong receipt for {key}"
+        given = {} if "topic" in inputs else inputs  # the subscriber passes nothing on
+        sent = provider.sent[key]
+        assert kind == "undone" or given in sent, f"the ledger has {given} for {key}, and the provider {sent}"
 
 
 def _stragglers_are_seen(world, key, jobs):

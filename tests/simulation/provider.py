@@ -30,7 +30,7 @@ class Provider:
         self.stragglers = defaultdict(list)  # by key: the jobs whose requests came too late
         self.repeated = set()  # those of their keys under which the effect happened again
         self.inputs_of = {}  # by the id of a result
-        self._sent = defaultdict(list)  # inputs, by key
+        self.sent = defaultdict(list)  # inputs, by key
         self._looked_at = {}
         self._out = []
 
@@ -61,7 +61,7 @@ class Provider:
             given = self.standing.get(effect.key) or self.undone.get(effect.key, (0, None))[1]
             assert given, "what never happened is being undone"
             assert receipt in (given, None), "a compensator has another effect's receipt"
-            assert effect.shared or inputs in self._sent[effect.key], "a compensator lacks the inputs that its step had"
+            assert effect.shared or inputs in self.sent[effect.key], "a compensator lacks the inputs that its step had"
         return self.call(thread, effect.key, inputs, undoes=True)
 
     def send(self, request, flight):
@@ -108,7 +108,7 @@ class Provider:
 
     def _perform(self, request, job):
         key, excused = request.key, request.key in self.stragglers
-        self._sent[key].append(request.inputs)
+        self.sent[key].append(request.inputs)
         undone_at, old = self.undone.get(key, (None, None))
         assert excused or not old or job.attempt.started_at < undone_at, "the key of an undone effect is used again"
         if known := self.standing.get(key) or old:

@@ -112,7 +112,8 @@ def columns_of(table):
 @pytest.mark.parametrize("row_type", ROW_TYPES)
 def test_each_row_type_matches_its_table(row_type):
     table, columns = tables.metadata.tables[row_type.table], {column[:3] for column in bulk.columns_of(row_type)}
-    assert columns < columns_of(table) if row_type is rows.RunHeadRow else columns == columns_of(table)
+    is_part = row_type in (rows.RunHeadRow, rows.RunFillRow)
+    assert columns < columns_of(table) if is_part else columns == columns_of(table)
     key = tuple(table.primary_key.columns.keys())
     assert row_type.primary_key == key == row_type.__struct_fields__[: len(key)]
 

@@ -7,7 +7,8 @@ An event that cannot follow the state raises `ImpossibleEvent`, on writing and o
 from msgspec.structs import replace
 
 from ledgerwork.core.events.model import Event, ImpossibleEvent
-from ledgerwork.core.events.runs import RunStarted
+from ledgerwork.core.events.runs import RunRetried, RunStarted
+from ledgerwork.core.runs import history
 from ledgerwork.core.runs.evolve import (  # noqa: F401  (importing them registers their rules)
     agent_sessions,
     answers,
@@ -31,4 +32,7 @@ def evolve(state: RunState, event: Event) -> RunState:
     fact, seq = event.data, state.seq
     if (seq == 0) is not isinstance(fact, RunStarted):
         raise ImpossibleEvent("a run starts once, first")
-    return RULES[type(fact)](replace(state, seq=seq + 1, updated_at=event.at), fact, event)
+    if seq and (event.at != state.updated_at or type(fact) is RunRetried):
+        state = history.close(state)
+    state = replace(state, seq=seq + 1, updated_at=event.at, previous_at=state.updated_at)
+    return RULES[type(fact)](state, fact, event)

@@ -76,7 +76,9 @@ def _only_on_record(state: RunState, fact: Fact, event: Event) -> RunState:
 
 @on(ev.ApprovalRequested)
 def _approval_requested(state: RunState, fact: ev.ApprovalRequested, event: Event) -> RunState:
-    step = amend(state.steps[fact.step_id], "control", request=Request(fact.digest, fact.needs_role, event.payload))
+    step = state.steps[fact.step_id]
+    request = Request(fact.digest, fact.needs_role, event.payload, seq=state.seq, earlier=step.control.request)
+    step = amend(step, "control", request=request)
     return update(state, step, waiting=True, work=_timer(event, fact.delay_ms))
 
 
@@ -93,7 +95,7 @@ def _approval_decided(state: RunState, fact: ev.ApprovalDecided, event: Event) -
 def _child_called(state: RunState, fact: ev.ChildCalled, event: Event) -> RunState:
     step = state.steps[fact.step_id if fact.role == "compensation" else state.current(fact.node, fact.path)]
     if step.id != fact.step_id:
-        state = changes.next_visit(update(state, step, outcome="cancelled", work=None), fact.step_id)
+        state = changes.next_visit(update(state, step, outcome="cancelled", work=None, ended_at=event.at), fact.step_id)
     step = amend(amend(step, "control", child=fact.child), "reuse", undone=False)
     return update(state, step, id=fact.step_id, waiting=True, work=None)
 

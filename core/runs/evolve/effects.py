@@ -11,13 +11,19 @@ from ledgerwork.core.events.runs import StepId
 from ledgerwork.core.runs.evolve import changes
 from ledgerwork.core.runs.evolve.changes import amend, change_call, on, put, update
 from ledgerwork.core.runs.state import RunState, Step
-from ledgerwork.core.runs.state.step import Effect
+from ledgerwork.core.runs.state.step import Effect, Occurrence
 
 
 def effect_of(step: Step, fact: ev.Keyed) -> Effect | None:
     if fact.key is None or (step.effect and step.effect.key == fact.key):
         return step.effect
-    return Effect(fact.key, fact.shared, fact.generation)
+    old = step.effect
+    return Effect(fact.key, fact.shared, fact.generation, replaces=old if not old or old.performed else old.replaces)
+
+
+def _performed(step: Step, source: ev.Source, event: Event) -> Occurrence:
+    """A later confirmation only brings a receipt, or settles a dispute."""
+    return (step.effect and step.effect.performed) or Occurrence(event.at, source, step.last_run)
 
 
 def change_effect(state: RunState, step_id: StepId, /, **changed: Any) -> RunState:
@@ -40,10 +46,11 @@ def _confirmed(state: RunState, fact: ev.EffectConfirmed, event: Event) -> RunSt
     step = state.steps[fact.step_id]
     listed = step.needs_undoing
     if (effect := effect_of(step, fact)) is not step.effect:
-        state = put(state, replace(step, effect=effect))
+        state = put(state, step := replace(step, effect=effect))
     receipt = {"has_receipt": fact.has_receipt, "receipt": event.payload, "confirmed_seq": state.seq}
     settled = {"state": "confirmed", "source": fact.source, "doubts": 0, "undoing": False, "kept_for": None}
-    state = change_effect(state, step.id, by_hand=False, refused=False, **settled, **receipt)
+    times = {"performed": _performed(step, fact.source, event), "undone": None}
+    state = change_effect(state, step.id, by_hand=False, refused=False, **settled, **receipt, **times)
     if state.compensation.begun and not listed and state.steps[step.id].needs_undoing:
         return _undo_next(state, step.id)
     return state
@@ -69,7 +76,8 @@ def _reinstated(state: RunState, fact: ev.EffectReinstated, event: Event) -> Run
     if not (effect and effect.state == "compensated" and effect.by_hand):
         raise ImpossibleEvent("only an effect that was undone by hand is reinstated")
     kept_for = effect.kept_for or ("person" if fact.kept else None)
-    return change_effect(state, fact.step_id, state="confirmed", kept_for=kept_for, generation=fact.generation)
+    standing = {"state": "confirmed", "performed": _performed(state.steps[fact.step_id], "person", event)}
+    return change_effect(state, fact.step_id, kept_for=kept_for, generation=fact.generation, undone=None, **standing)
 
 
 @on(ev.EffectPassedOver)
@@ -123,7 +131,7 @@ def _unknown(state: RunState, fact: ev.EffectUnknown, event: Event) -> RunState:
 def _not_done(state: RunState, fact: ev.EffectNotDone, event: Event) -> RunState:
     state = put(_unlist(state, fact.step_id), amend(state.steps[fact.step_id], "retries", failed_asks=0))
     cleared = {"doubts": 0, "has_receipt": False, "receipt": None, "cleared_seq": state.seq, "source": fact.source}
-    return change_effect(state, fact.step_id, state="not_done", **cleared)
+    return change_effect(state, fact.step_id, state="not_done", performed=None, undone=None, **cleared)
 
 
 @on(ev.EffectDisputed)
@@ -139,7 +147,8 @@ def _resolved(state: RunState, fact: ev.EffectResolved, event: Event) -> RunStat
 @on(ev.EffectKept)
 def _kept(state: RunState, fact: ev.EffectKept, event: Event) -> RunState:
     state = _unlist(state, fact.step_id)
-    by_hand = fact.source == "person"
+    if by_hand := fact.source == "person":
+        state = change_effect(state, fact.step_id, performed=_performed(state.steps[fact.step_id], "person", event))
     return change_effect(state, fact.step_id, state="confirmed", undoing=False, kept_for=fact.source, by_hand=by_hand)
 
 
@@ -148,7 +157,8 @@ def _compensated(state: RunState, fact: ev.EffectCompensated, event: Event) -> R
     undone = {"state": "compensated", "undoing": False, "undo_receipt": event.payload}
     if fact.source == "person":
         state = _unlist(state, fact.step_id)
-    return change_effect(state, fact.step_id, by_hand=fact.source == "person", **undone)
+    occurrence = Occurrence(event.at, fact.source)
+    return change_effect(state, fact.step_id, by_hand=fact.source == "person", undone=occurrence, **undone)
 
 
 @on(ev.EffectUndoTried)

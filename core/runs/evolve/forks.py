@@ -12,7 +12,7 @@ from ledgerwork.core.runs.evolve import changes
 from ledgerwork.core.runs.evolve.changes import amend, on, put
 from ledgerwork.core.runs.evolve.effects import forget_misreadings
 from ledgerwork.core.runs.state import GATE, RunState, Scope, Step
-from ledgerwork.core.runs.state.step import Body, Control, Effect, Inner, InnerCall, join
+from ledgerwork.core.runs.state.step import Body, Control, Effect, Inner, InnerCall, Occurrence, join
 
 
 @on(ev.RunForked)
@@ -76,6 +76,7 @@ def _effect(state: RunState, fact: ev.EffectInherited, event: Event) -> RunState
     given = {name: payloads.dump(value) for name, value in payloads.load(event.payload or b"{}").items()}
     effect = Effect(fact.key, fact.shared, fact.generation, "confirmed", confirmed_seq=state.seq, source="fork")
     effect = replace(effect, has_receipt=fact.has_receipt, receipt=given.get("receipt"))
+    effect = replace(effect, performed=Occurrence(event.at, "fork"))
     step = replace(step, effect=effect if fact.owned else replace(effect, kept_for="origin"))
     if fact.inner:
         return put(state, amend(step, "inner", called_with=given.get("inputs", b"{}")))

@@ -26,7 +26,7 @@ def _continued(state: RunState, fact: ev.FunctionContinued, event: Event) -> Run
         )
         attempt = replace(state.attempts[old.attempt], outcome="succeeded", ended_at=event.at)
         state = _make_final(changes.put_attempt(state, attempt))
-        state = update(state, old, attempt=0, outcome="succeeded", ended_seq=state.seq)
+        state = update(state, old, attempt=0, outcome="succeeded", ended_seq=state.seq, ended_at=event.at)
     state = amend(changes.next_visit(state, fact.step_id), "walk", calls=HashTrieMap())  # its steps' inner steps
     state = replace(state, assignments=HashTrieMap())
     state = amend(state, "calls", first=state.calls.count, began_seq=state.seq, input=event.payload)

@@ -18,13 +18,15 @@ def _recorded(state: RunState, fact: ev.InnerRecorded, event: Event) -> RunState
     state, step = _called(state, fact)
     if fact.stands:
         step = amend(step, "reuse", stands=True)
-    return put(state, replace(step, outcome="succeeded", output=event.payload, ended_seq=state.seq, runs=1))
+    step = replace(step, outcome="succeeded", output=event.payload)
+    return put(state, replace(step, ended_seq=state.seq, ended_at=event.at, runs=1))
 
 
 @on(ev.InnerFailed)
 def _failed(state: RunState, fact: ev.InnerFailed, event: Event) -> RunState:
     state, step = _called(state, fact)
-    return put(state, replace(step, outcome="failed", error=event.payload, ended_seq=state.seq, runs=1))
+    step = replace(step, outcome="failed", error=event.payload)
+    return put(state, replace(step, ended_seq=state.seq, ended_at=event.at, runs=1))
 
 
 @on(ev.InnerQueued)
@@ -45,7 +47,8 @@ def _awaited(state: RunState, fact: ev.InnerAwaited, event: Event) -> RunState:
     state, step = _called(state, fact)
     require(step.is_call, "only a durable function waits")
     policy = UNDOABLE_CALL if fact.awaited.kind == "call" else CONTROL
-    return update(state, step, policy=policy, inputs=event.payload, work=Work("tick", "inner", event.at))
+    work = Work("tick", "inner", event.at)
+    return update(state, step, policy=policy, inputs=event.payload, work=work, started_at=step.started_at or event.at)
 
 
 def _called(state: RunState, fact: ev.Inner) -> tuple[RunState, Step]:

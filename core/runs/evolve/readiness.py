@@ -37,8 +37,10 @@ def finish(state: RunState, step: Step, outcome: StepOutcome) -> RunState:
     """Give a step its outcome, and go on from there. Its reconciler may still be asked afterwards."""
     require(step.outcome is None, "a step has one outcome")
     work = step.work if step.work and step.work.kind == "reconcile" else None
-    seq = state.seq
-    state = update(state, step, work=work, outcome=outcome, hold=None, waiting=False, conflict=None, ended_seq=seq)
+    seq, at = state.seq, state.updated_at
+    state = update(
+        state, step, work=work, outcome=outcome, hold=None, waiting=False, conflict=None, ended_seq=seq, ended_at=at
+    )
     if step.outer and step.is_call:
         return changes.log_call(state, step.id, ended=True)
     todo: Todo = [(None, step.scope)] if step.scope else []
@@ -181,8 +183,10 @@ def _reach(state: RunState, name: str, scope_id: ScopeId | None, todo: Todo, kee
         return _release(put(state, step), step, todo)
     revisited = step.id.visit > 1 and name in state.routes.redo
     cause = "requested" if step.runs else "revisit" if revisited else "ready" if parents else "start"
-    work = Work("tick" if step.is_control else "run", cause, state.updated_at)
-    return update(state, step, work=work, degraded_before=degraded)
+    at = state.updated_at
+    if step.is_control:
+        return update(state, step, work=Work("tick", cause, at), degraded_before=degraded, started_at=at)
+    return update(state, step, work=Work("run", cause, at), degraded_before=degraded)
 
 
 def _is_skipped(state: RunState, node: nodes.Node, path: str, parents: dict[str, Step]) -> bool:

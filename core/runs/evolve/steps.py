@@ -17,8 +17,11 @@ from ledgerwork.core.runs.steps import outcomes, validation
 @on(ev.AttemptStarted)
 def _attempt_started(state: RunState, fact: ev.AttemptStarted, event: Event) -> RunState:
     step = state.steps[fact.step_id]
-    require(step.work and step.work.kind == fact.kind and step.work.due <= event.at, "only due work starts")
+    if not (step.work and step.work.kind == fact.kind and (due := step.work.due) <= event.at):
+        raise ImpossibleEvent("only due work starts")
     attempt = Attempt(state.seq, step.id, fact.kind, fact.number, event.actor, fact.cause, event.at, fact.lease_ms)
+    if due != (state.previous_at if fact.waited_us is None else event.at - fact.waited_us):
+        attempt = replace(attempt, hides_wait=True)
     if step.policy.limit and fact.kind == "run" and fact.role == "step":
         place = require(step.limit_place, "a step under a limit requests a permit before it starts")
         attempt = replace(attempt, rated=place.key if step.policy.limit.rate else None)
@@ -37,7 +40,20 @@ def _attempt_started(state: RunState, fact: ev.AttemptStarted, event: Event) -> 
     if step.reuse.undone:
         step = amend(step, "reuse", undone=False)
     seq = state.seq
-    return update(state, step, work=None, attempt=seq, runs=fact.number, last_run=seq, effect=effect, inner=inner)
+    step = replace(
+        step,
+        since=event.at,
+        work=None,
+        attempt=seq,
+        runs=fact.number,
+        last_run=seq,
+        effect=effect,
+        inner=inner,
+        queued_at=step.queued_at or due,
+        started_at=step.started_at or event.at,
+        waited=step.waited + event.at - due,
+    )
+    return put(state, step)
 
 
 @on(ev.AttemptEnded)

@@ -130,6 +130,20 @@ class Result(Value, frozen=True):
     failed_node: str | None = None
 
 
+class Transition(Value, frozen=True):
+    """How the run stood from `at` on. See `core/runs/history.py`."""
+
+    number: int
+    at: int
+    status: str
+    standing: str
+    result: Result
+    previous_status: str | None
+    moved: bool  # it has a new status, or has ended anew
+    plain: bool  # so far the run has at most been queued, run and succeeded
+    began_at: int | None  # when it was first running
+
+
 class Compensation(Value, frozen=True):
     wanted: bool = False
     begun: bool = False
@@ -152,6 +166,7 @@ class RunState(Value, frozen=True):
     graph: Graph
     seq: int = 0
     updated_at: int = 0
+    previous_at: int = 0  # the time of the event before the last
     rules: int = 1  # the revision that replay goes by, so that a history always means what it meant when written
     upgraded_seq: int = 0  # where it went over to today's rules, if it began under others
     input: bytes | None = None
@@ -163,6 +178,8 @@ class RunState(Value, frozen=True):
 
     steps: HashTrieMap[StepId, Step] = field(default_factory=growing)
     attempts: HashTrieMap[int, Attempt] = field(default_factory=growing)
+    transitions: HashTrieMap[int, Transition] = field(default_factory=growing)  # by number; those that are final
+    transition: Transition | None = None  # the last of those
     answers: HashTrieMap[str, Answer] = HashTrieMap()
     assignments: HashTrieMap[StepId, Assignments] = HashTrieMap()
     # The keys of the steps, attempts and answers that have changed since the last write, newest first. See `push`.

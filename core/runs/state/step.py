@@ -70,6 +70,7 @@ class Attempt(Value, frozen=True):
     rated: str | None = None  # the concurrency key whose rate limit it counts against
     session: AgentSession | None = None
     total_cost: int = 0  # the highest total that it has reported
+    hides_wait: bool = False  # its event does not tell when it became due
 
 
 class Work(Value, frozen=True):
@@ -88,6 +89,14 @@ class LimitPlace(Value, frozen=True):
     key: str
     since: int
     seq: int
+
+
+class Occurrence(Value, frozen=True):
+    """When the run learned that an effect was performed or undone, and from whom."""
+
+    at: int
+    source: Source
+    attempt: int = 0  # the step's last call before that
 
 
 class Effect(Value, frozen=True):
@@ -113,6 +122,9 @@ class Effect(Value, frozen=True):
     by_hand: bool = False  # a person has said whether it has been undone
     unvalidated: bool = False  # its receipt was corrected after its step had succeeded, so no model has checked it
     refused: bool = False  # its receipt does not fit its model
+    performed: Occurrence | None = None
+    undone: Occurrence | None = None
+    replaces: Effect | None = None  # one that the same step has performed under another key
 
     @property
     def is_own(self) -> bool:
@@ -160,6 +172,8 @@ class Request(Value, frozen=True):
     shown: bytes | None
     approved: bool | None = None
     decided_by: str | None = None
+    seq: int = 0  # of the event that asked
+    earlier: Request | None = None  # a function may ask again in the same step
 
 
 class Failure(Value, frozen=True):
@@ -289,6 +303,11 @@ class Step(Value, frozen=True):
     scope: ScopeId | None = None
     outer: StepId | None = None  # for an inner step: the step that called it
     epoch: int = 0  # the last epoch that reached it
+
+    queued_at: int = 0  # when its first attempt became due
+    started_at: int = 0
+    ended_at: int = 0
+    waited: int = 0  # the microseconds for which its attempts were due and had not started
 
     work: Work | None = None
     attempt: int = 0  # the open attempt

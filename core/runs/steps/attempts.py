@@ -54,6 +54,7 @@ def claim(d: Decision, request: Claim) -> None:
     elif work.kind == "compensate" and not business_keys.may_undo(d, step):
         return
     if key is not None:
+        tells_wait = work.due != d.state.updated_at and work.kind == "run" and step.id.role == "step" and not step.runs
         d.about(
             step.id,
             ev.AttemptStarted,
@@ -64,6 +65,7 @@ def claim(d: Decision, request: Claim) -> None:
             lease_ms=request.lease_ms,
             cause=work.cause,
             agent=step.policy.agent and work.kind == "run",
+            waited_us=d.command.at - work.due if tells_wait else None,
             **key,
         )
         if d.state.origin.budgeted and _is_budgeted(step):

@@ -1,0 +1,103 @@
+"""The rows behind `ledger`: the effects that a run has itself performed or undone.
+
+A run has no row for what it has only learned from a run with the same business key, or inherited as a fork. Two runs
+can still each report one effect, as when one's answer comes late. Then their rows have the same idempotency key, and
+the view shows the first.
+"""
+
+from contextlib import suppress
+from operator import attrgetter
+from typing import Any
+
+from msgspec.structs import replace
+
+from ledgerwork.core import payloads
+from ledgerwork.core.durations import to_datetime
+from ledgerwork.core.errors import PayloadError
+from ledgerwork.core.graphs.expressions import Ref, evaluate
+from ledgerwork.core.graphs.nodes import StepNode
+from ledgerwork.core.runs.notifications.summaries import value_for
+from ledgerwork.core.runs.references import read_by
+from ledgerwork.core.runs.state import RunState, Step
+from ledgerwork.core.runs.state.step import Effect
+from ledgerwork.core.runs.steps import stored_inputs
+from ledgerwork.projections.write.values import jsonb
+from ledgerwork.store.schema.rows import LedgerRow
+
+# The log holds a value once, however many steps read it. Without a limit, each item of a map would copy it here.
+LARGEST_INPUT_BYTES = 65_536
+
+_SECOND_HAND = ("shared", "fork")
+_shown_of = attrgetter("key", "performed", "undone", "receipt", "undo_receipt", "disputed")
+
+
+def differ(old: Effect | None, new: Effect) -> bool:
+    """Whether the step's rows may have changed."""
+    return old is None or _shown_of(old) != _shown_of(new)
+
+
+def rows(state: RunState, step: Step) -> list[LedgerRow]:
+    """A compensator may be called for an effect that never happened. That undoes nothing, and has no row."""
+    found: dict[tuple[str, str], LedgerRow] = {}
+    effect = step.effect
+    while effect:
+        both = {"performed": (effect.performed, effect.receipt), "undone": (effect.undone, effect.undo_receipt)}
+        inputs: tuple[str | None, str | None] | None = None
+        for kind, (occurrence, receipt) in both.items():
+            if effect.performed and occurrence and occurrence.source not in _SECOND_HAND:
+                inputs = inputs or _inputs(state, step, effect.performed.attempt)
+                found[effect.key, kind] = LedgerRow(
+                    state.id,
+                    *step.id[:3],  # without its role
+                    key=effect.key,
+                    kind=kind,
+                    step=step.policy.step,
+                    at=occurrence.at,
+                    source=occurrence.source,
+                    disputed=effect.disputed,
+                    inputs=inputs[0],
+                    inputs_left_out=inputs[1],
+                    receipt=jsonb(receipt),
+                )
+        effect = effect.replaces
+    return [*found.values()]
+
+
+def _inputs(state: RunState, step: Step, attempt: int) -> tuple[str | None, str | None]:
+    """What the step was called with, and the names of any inputs that are not among them."""
+    if state.erased_at:
+        return None, None
+    names, values = _given(state, step, attempt)
+    kept = []
+    for name, value in values.items():
+        with suppress(PayloadError):
+            text = jsonb(payloads.dump({name: value})) or "{}"
+            if len(text.encode()) <= LARGEST_INPUT_BYTES:
+                kept.append(text[1:-1])
+                names.remove(name)
+    return f"{{{','.join(kept)}}}", jsonb(payloads.dump(names)) if names else None
+
+
+def _given(state: RunState, step: Step, attempt: int) -> tuple[list[str], dict[str, Any]]:
+    """The names of the inputs, and the values of those that can be worked out without the user's code."""
+    values: dict[str, Any] = {}
+    if message := step.delivery.message:
+        values = {"topic": message.topic, "message": value_for(message)}
+    elif step.outer or step.inner.called_with:
+        values = stored_inputs.load(state, step.inner.called_with)
+    elif isinstance(node := state.node_of(step.id), StepNode):
+        read = read_by(state, replace(step, last_run=attempt or step.last_run))
+        called_at = state.attempts[attempt].started_at if attempt else None
+
+        def look_up(ref: Ref) -> Any:
+            if ref.part != "now":
+                return read(ref)
+            if called_at is None:
+                raise PayloadError("Another run has called the step.")
+            return to_datetime(called_at).isoformat()
+
+        for name, expression in node.inputs.items():
+            with suppress(PayloadError, KeyError):  # a fork lacks what only its origin has read
+                values[name] = evaluate(expression, look_up)
+        return [*node.inputs], values
+    return [*values], values
