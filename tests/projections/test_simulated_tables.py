@@ -8,8 +8,6 @@ from collections import Counter, defaultdict
 from datetime import timedelta
 
 import pytest
-from simulation import checks
-from simulation.world import SEEDS_A_PROGRAM, World
 
 from ledgerwork.core import payloads
 from ledgerwork.core.durations import to_datetime
@@ -17,11 +15,11 @@ from ledgerwork.core.events.streams import GRAPH, RUN
 from ledgerwork.core.graphs.model import OUTBOX
 from ledgerwork.core.replay import NOTHING, replay
 from ledgerwork.core.runs.status import standing, status
-from ledgerwork.engine.operations.rebuild import rebuild
 from ledgerwork.projections.read import past
-from ledgerwork.projections.write import statements
 from ledgerwork.projections.write.rows import TABLES
 from ledgerwork.store import bulk, log
+from simulation import checks
+from simulation.world import SEEDS_A_PROGRAM, World
 from support.views import runs_shown_wrongly
 
 WORLDS = int(os.environ.get("LEDGERWORK_TEST_SEEDS", "25"))
@@ -104,8 +102,9 @@ def check_waits(site, run_id, history):
 
 def check(site, world, new, records):
     site.engine.transact(lambda tx: bulk.write(tx.session, {log.APPEND: new}))
-    site.engine.transact(lambda tx: statements.remove(tx.session, [state.id for state in world.database.runs()]))
-    assert rebuild(site.engine).quarantined == []
+    run_ids = {record.stream.removeprefix(RUN) for record in records}
+    site.engine.transact(lambda tx: tx.open(run_ids, whole=True))
+    assert site.sql("TABLE quarantines") == []
     assert runs_shown_wrongly(site.engine) == []
     histories = states_of(world, records)
     for run_id, history in histories.items():
