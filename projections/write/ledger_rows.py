@@ -71,9 +71,9 @@ def _inputs(state: RunState, step: Step, attempt: int) -> tuple[str | None, str 
     kept = []
     for name, value in values.items():
         with suppress(PayloadError):
-            text = jsonb(payloads.dump({name: value})) or "{}"
+            text = jsonb(payloads.dump(value)) or "null"
             if len(text.encode()) <= LARGEST_INPUT_BYTES:
-                kept.append(text[1:-1])
+                kept.append(f"{jsonb(payloads.dump(name))}:{text}")
                 names.remove(name)
     return f"{{{','.join(kept)}}}", jsonb(payloads.dump(names)) if names else None
 

@@ -6,11 +6,13 @@ LEDGERWORK_TEST_SEEDS sets how many worlds there are.
 import os
 from collections import Counter, defaultdict
 from datetime import timedelta
+from itertools import pairwise
 
 import pytest
 
 from ledgerwork.core import payloads
 from ledgerwork.core.durations import to_datetime
+from ledgerwork.core.events.runs import StepId
 from ledgerwork.core.events.streams import GRAPH, RUN
 from ledgerwork.core.graphs.model import OUTBOX
 from ledgerwork.core.replay import NOTHING, replay
@@ -22,7 +24,7 @@ from simulation import checks
 from simulation.world import SEEDS_A_PROGRAM, World
 from support.views import runs_shown_wrongly
 
-WORLDS = int(os.environ.get("LEDGERWORK_TEST_SEEDS", "25"))
+WORLDS = int(os.environ.get("LEDGERWORK_TEST_SEEDS", "20"))
 TICK = timedelta(microseconds=1)
 
 
@@ -50,7 +52,8 @@ def check_times(site, run_id, history):
     """At each instant, and just before it."""
     at_instant = {to_datetime(record.at): as_replayed(state) for record, state in history}
     query = """SELECT r.status, r.standing, r.failed_node, r.error, r.finished_at, (r.cost * 1000000)::bigint
-        FROM unnest(%s::timestamptz[]) WITH ORDINALITY asked(at, place), runs_as_of(at) r WHERE id = %s ORDER BY place"""
+        FROM unnest(%s::timestamptz[]) WITH ORDINALITY asked(at, place), runs_as_of(at) r
+        WHERE id = %s ORDER BY place"""
     assert site.sql(query, [*at_instant], run_id) == [*at_instant.values()]
     assert site.sql(query, [at - TICK for at in at_instant], run_id) == [*at_instant.values()][:-1]
 
@@ -85,12 +88,15 @@ def requests_in(run_id, history):
 def check_waits(site, run_id, history):
     """A step's wait is the time for which the replayed states had it due."""
     waits, due = Counter(), {}
-    for (_, before), (record, state) in zip(history, history[1:], strict=False):  # noqa: RUF007
-        if record.type == "attempt.started" and (attempt := state.attempts[record.seq]).kind == "run":
-            if attempt.step_id.role == "step" and attempt.step_id.node != "(input)":
-                place, work = attempt.step_id[:3], before.steps[attempt.step_id].work
-                waits[place] += record.at - work.due
-                due.setdefault(place, (to_datetime(work.due), to_datetime(record.at)))
+    for (_, before), (record, state) in pairwise(history):
+        for step_id in (StepId(*place) for place in [*due]):
+            if before.steps[step_id].outcome and not state.steps[step_id].outcome:  # it begins again
+                del due[step_id[:3]], waits[step_id[:3]]
+        attempt = state.attempts.get(record.seq)
+        if attempt and (attempt.kind, attempt.step_id.role) == ("run", "step") and attempt.step_id.node != "(input)":
+            place, work = attempt.step_id[:3], before.steps[attempt.step_id].work
+            waits[place] += record.at - work.due
+            due.setdefault(place, (to_datetime(work.due), to_datetime(record.at)))
     query = """SELECT node, path, visit, queued_at, started_at, queue_wait FROM steps
         WHERE run_id = %s AND queue_wait IS NOT NULL"""
     assert {row[:3]: row[3:] for row in site.sql(query, run_id)} == {

@@ -144,10 +144,11 @@ def already_sent(state: RunState, before: Step | None) -> Outbox:
 
 
 def reopened(step: Step, **retries: int) -> Step:
-    """The step with no outcome and fresh counts. It keeps its effect, and so its idempotency key."""
+    """The step with no outcome, and fresh counts and times. It keeps its effect, and so its idempotency key."""
     step = amend(step, "retries", failures=0, flakes=0, failed_asks=0, lost=(), parked=False, final=False, **retries)
     if step.outcome:
-        step = replace(step, outcome=None, output=None, error=None, degraded=False, routed_to=None, ended_at=0)
+        step = replace(step, outcome=None, output=None, error=None, degraded=False, routed_to=None)
+        step = replace(step, queued_at=0, started_at=0, ended_at=0, waited=0)
     if step.effect and step.goes_on_from_receipt:
         step = replace(step, effect=replace(step.effect, passed_over=False, unvalidated=False))
     return replace(step, limit_place=None, conflict=None, hold=None, called_off=False)
