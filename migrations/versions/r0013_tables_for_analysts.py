@@ -21,6 +21,8 @@ CREATE INDEX run_states_finished ON run_states (finished_at) WHERE finished_at I
 CREATE INDEX events_of_approvals ON events (substr(stream, 5), (data->>'node'), coalesce(data->>'path', ''), seq)
     WHERE type IN ({_ASKS_OR_ENDS});
 CREATE INDEX events_of_approvals_by_time ON events (at) WHERE type IN ({_ASKS});
+-- The planner takes no statistics from a partial index, and would expect each run to have one approval in 200.
+CREATE STATISTICS events_run_ids ON (substr(stream, 5)) FROM events;
 
 CREATE TABLE run_history (
     at timestamptz NOT NULL,
@@ -160,11 +162,14 @@ FROM (
 ) t JOIN run_states r ON r.id = t.run_id
 WHERE t.moved AND t.plain = r.plain AND r.workflow <> '(work)';
 
-CREATE FUNCTION runs_as_of(timestamptz) RETURNS TABLE (
-    id text, workflow text, version text, status text, standing text, failed_node text, error jsonb,
-    parent_id text, work_id text, fork_of text, subject text, labels jsonb, cost numeric,
-    created_at timestamptz, finished_at timestamptz
-) LANGUAGE sql STABLE PARALLEL SAFE BEGIN ATOMIC
+-- The ids keep their collation, without which no index could find them.
+CREATE TYPE run_as_of AS (
+    id text COLLATE "C", workflow text, version text, status text, standing text, failed_node text, error jsonb,
+    parent_id text COLLATE "C", work_id text COLLATE "C", fork_of text COLLATE "C", subject text, labels jsonb,
+    cost numeric, created_at timestamptz, finished_at timestamptz
+);
+
+CREATE FUNCTION runs_as_of(timestamptz) RETURNS SETOF run_as_of LANGUAGE sql STABLE PARALLEL SAFE BEGIN ATOMIC
     SELECT r.id, r.workflow, r.version,
            CASE WHEN NOT r.plain THEN h.status WHEN r.finished_at <= $1 THEN 'succeeded'
                 WHEN r.began_at <= $1 THEN 'running' ELSE 'queued' END,

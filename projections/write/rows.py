@@ -124,7 +124,7 @@ class Rows:
         self.written[RunRow].append(_run(state, head, latest, with_input=with_input))
         if self._plain_too:
             self.written[TransitionRow] += transition_rows.since(state, latest, 1)
-        elif not latest.plain or (before and not history.latest(before).plain):
+        elif not latest.plain or (before and before.updated_at == state.updated_at):
             self._replace(TransitionRow, *transition_rows.changes(before, state, latest))
 
     def _replace(self, row_type: type[Row], old: Sequence[Row], new: Sequence[Row]) -> None:

@@ -17,7 +17,7 @@ def changes(
     """The stored rows that may have changed since `before`, and the rows that take their place."""
     old = history.latest(before) if before else None
     if before is None or old is None or old.plain:
-        return [], since(state, latest, 1)
+        return [], [] if latest.plain else since(state, latest, 1)
     if latest.plain:  # within one instant, the run has left the plain course and come back to it
         return since(before, old, 1), []
     return since(before, old, old.number), since(state, latest, old.number)
