@@ -4,7 +4,22 @@ from ledgerwork.core.errors import SchemaError
 from ledgerwork.store.connections.session import Session
 
 # Oldest first. A test checks this against Alembic's own list, which is too slow to load for every client.
-REVISIONS = ("0001", "0002", "0003", "0004", "0005", "0006", "0007", "0008", "0009", "0010", "0011", "0012", "0013")
+REVISIONS = (
+    "0001",
+    "0002",
+    "0003",
+    "0004",
+    "0005",
+    "0006",
+    "0007",
+    "0008",
+    "0009",
+    "0010",
+    "0011",
+    "0012",
+    "0013",
+    "0014",
+)
 VERSION_TABLE = "alembic_version"
 
 

@@ -5,8 +5,8 @@ What only a replay can tell about the stored runs is filled in afterwards, by `p
 
 from alembic import op
 
-revision = "0013"
-down_revision = "0012"
+revision = "0014"
+down_revision = "0013"
 
 _ASKS = "'approval.requested', 'approval.decided'"
 _ASKS_OR_ENDS = f"{_ASKS}, 'step.failed', 'step.falling_back', 'step.cancelled'"
