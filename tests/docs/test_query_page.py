@@ -100,7 +100,7 @@ def test_each_worked_query_gives_the_right_answer(site):
         ("order", "ship", 4, 6 * seconds, 7 * seconds, 0 * seconds),
         ("order", "charge", 4, 0 * seconds, 0 * seconds, 3 * seconds),
     ]
-    assert (money, in_doubt) == ([(2000, 500, 0)], [])
+    assert (money, in_doubt) == ([("ada", 2000, 500, 0)], [])
     assert decisions == [(decided_at, "fay", "owner", "Pay this supplier?", {"cents": 2}, "max", "payout-2")]
     assert then == [
         ("order", "succeeded", 4, Decimal("1.25")),

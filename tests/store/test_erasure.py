@@ -11,7 +11,7 @@ from ledgerwork.projections.write.rows import Rows
 from simulation.world import World
 from support.waiting import PATIENCE
 
-VALUES = ("input", "output", "error", "receipt", "reason")
+VALUES = ("input", "inputs", "inputs_left_out", "output", "error", "receipt", "reason")
 BLANK = "erased_digest = sha256(salt || convert_to(payload::text, 'UTF8')), payload = NULL, salt = NULL"
 
 
