@@ -82,7 +82,7 @@ def _given(state: RunState, step: Step, attempt: int) -> tuple[list[str], dict[s
     """The names of the inputs, and the values of those that can be worked out without the user's code."""
     values: dict[str, Any] = {}
     if message := step.delivery.message:
-        values = {"topic": message.topic, "message": value_for(message)}
+        values = {"topic": message.topic, "message": None if message.payload == payloads.NULL else value_for(message)}
     elif step.outer or step.inner.called_with:
         values = stored_inputs.load(state, step.inner.called_with)
     elif isinstance(node := state.node_of(step.id), StepNode):
