@@ -89,7 +89,7 @@ def _read_signer(path: Path, named: str) -> Signer:
 
 
 def _read(path: Path, named: str) -> _KeyFile:
-    """The fields of the file, which are empty if it is malformed. A mail program may have wrapped its line."""
+    """The fields of the file, which are empty if it is malformed. A mail may wrap them, and have text around them."""
     try:
         with path.open("rb") as file:
             data = file.read(_MAX_FILE_BYTES + 1)
@@ -98,7 +98,8 @@ def _read(path: Path, named: str) -> _KeyFile:
     if len(data) <= _MAX_FILE_BYTES:
         with suppress(msgspec.DecodeError, UnicodeError, RecursionError):
             text = _LINE_BREAK.sub("", data.decode(json.detect_encoding(data))).strip()
-            return msgspec.json.decode(text, type=_KeyFile) if text.startswith("{") else _KeyFile(public_key=text)
+            fields = text[text.find("{") : text.rfind("}") + 1]
+            return msgspec.json.decode(fields, type=_KeyFile) if fields else _KeyFile(public_key=text)
     return _KeyFile()
 
 

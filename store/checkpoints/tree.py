@@ -92,7 +92,8 @@ def leaves(session: Session, secret: bytes, start: int, end: int) -> list[Leaf]:
 
 def keys_of(session: Session, streams: Collection[str]) -> set[SortKey]:
     """The sort keys of these streams' leaves. Index: checkpoint_leaves_by_stream."""
-    query = f"SELECT DISTINCT stream, started FROM {{s}}.checkpoint_leaves WHERE stream = ANY({bulk.TEXTS})"
+    query = f"""SELECT stream, started FROM unnest({bulk.TEXTS}) wanted,
+        LATERAL (SELECT DISTINCT stream, started FROM {{s}}.checkpoint_leaves WHERE stream = wanted OFFSET 0) found"""
     return {(kind_of(stream), started) for stream, started in session.execute(query, texts=bulk.encode(list(streams)))}
 
 

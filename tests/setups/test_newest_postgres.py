@@ -15,6 +15,7 @@ from support.waiting import PATIENCE
 
 TESTS = [
     "engine/operations/test_audit.py",
+    "engine/operations/test_checkpoints.py",
     "engine/operations/test_quarantine_unreadable.py",
     "projections/test_snapshots.py",
     "projections/test_governance_index.py",

@@ -122,8 +122,10 @@ def test_the_commands_work_and_nothing_is_left_on_a_backend(site, pooler):
     cli("signal", "w", "go", "7")
     assert site.client.run("w").result(PATIENCE) == 7
     cli("work", "create", "w", "A task")
+    cli("keygen", "key")
+    (site.folder / "mailed").write_text(cli("checkpoint", "--key", "key") + cli("checkpoint", "--key", "key"))
     cli("rebuild")
-    cli("audit")
+    cli("audit", "--against", "mailed")
     assert parse(cli("metrics"))["workers",] == 1
     checks = {check["name"]: check for check in json.loads(cli("doctor", "--json"))["checks"]}
     assert (checks["pooler"]["status"], "--listen-url" in checks["pooler"]["fix"]) == ("note", True)

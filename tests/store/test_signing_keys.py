@@ -13,6 +13,7 @@ SAVED_AS = {
     "notepad": lambda text: text.replace("\n", "\r\n").encode("utf-8-sig"),
     "powershell": lambda text: text.encode("utf-16"),
     "mailed": lambda text: ("\r\n" + " \r\n  ".join(textwrap.wrap(text, 17)) + "\r\n\r\n").encode(),
+    "pasted": lambda text: f"Here it is:\n```\n{text}```\nRegards".encode(),
     "indented": lambda text: json.dumps(json.loads(text), indent=2).encode(),
 }
 
