@@ -99,6 +99,7 @@ class Call(asyncio.Future[Step | Failure]):
     """`cancel` asks `on_cancel` whether the call may end at once. One that may have an effect goes on instead."""
 
     entry: Entry | None = None
+    task: asyncio.Task[Any] | None = None  # that waits for it, if it may have effects
     repeats = 0  # how many failures of the same step came before this call
     put_off: PutOff | None = None  # the task's cancellation, if the call has gone on instead
     was_cancelled = False  # its record says so, and it is made again unless the function cancels it too

@@ -262,6 +262,8 @@ class Replay:
         self._close(call)
         if self._closures:
             self._closures.pop(call.node, None)
+        # Its task keeps it as an act. These lead back there, and would keep each turn of an agent until a collection.
+        call.task = call.asked.closure = None
         self.last_answered, self._latest_seen = call.node, max(self._latest_seen, answer.ended_seq or math.inf)
         self.last_outcome = answer.last_run or answer.ended_seq
         self.answers.pass_result(answer.ended_seq)
