@@ -4,6 +4,7 @@ import array
 import asyncio
 import copy
 import functools
+import gc
 import io
 import itertools
 import json
@@ -28,6 +29,7 @@ from ledgerwork.integrations.agents.shared_state import Snapshot
 from ledgerwork.integrations.agents.trees import Outside
 from ledgerwork.integrations.pydantic_ai import current_context, inline, repeatable
 from ledgerwork.testing import Harness
+from ledgerwork.workers.functions.calls import Closure
 from support.agent_runs import resumed, told
 from support.model_server import script
 from support.waiting import PATIENCE
@@ -493,3 +495,22 @@ def test_stored_changes_turn_the_old_object_into_the_one_that_the_tool_left(firs
         assert whole(live) == old, seed
         before.apply("tool", codecs.ANY.restore(stored, "changes"))
         assert whole(live) == new, seed
+
+
+def test_a_function_lets_go_of_each_call_that_has_ended(framework, app):
+    def look() -> str:
+        return "seen"
+
+    agent = framework.agent(framework.tool(look))
+
+    def closures():
+        return sum(type(each) is Closure for each in gc.get_objects())
+
+    @app.durable
+    async def talk(ctx):
+        await asyncio.create_task(agent(script(*[("look", {})] * 3)))
+        return closures()
+
+    gc.collect()
+    before = closures()
+    assert Harness(app).client.start(talk).result() <= before + 1
