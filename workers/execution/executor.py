@@ -41,7 +41,7 @@ class Executor:
 
     def start(self, event_loop: EventLoop, on_host_exit: Callable[[], object]) -> None:
         self._loop, thread, self._threads, is_own = event_loop
-        self._host = None if is_own else HostExit(self._loop, thread, on_host_exit)
+        self._host = None if is_own else HostExit(self._loop, thread, self._tasks, on_host_exit)
         self.watch.start(self._loop, thread)
 
     def notice(self, error: BaseException) -> None:
@@ -94,20 +94,26 @@ class Executor:
             then()
 
     def _begin_task(self, coroutine: Coroutine[Any, Any, None]) -> None:
+        """A task that has begun leaves the loop nothing to do at its end, when other threads want the GIL."""
+
         async def run() -> None:  # if this is cancelled before its first line, `coroutine` can still be begun
-            await coroutine
+            task = asyncio.current_task()
+            assert task
+            task.remove_done_callback(begin_again)
+            try:
+                await coroutine
+            finally:
+                self._tasks.discard(task)
 
-        if self._host and not self._tasks:
-            self._host.steps_began()
+        if self._host:
+            self._host.step_begins()
         self._tasks.add(task := self._loop.create_task(run()))
-        task.add_done_callback(partial(self._task_ended, coroutine))
+        task.add_done_callback(begin_again := partial(self._begin_again, coroutine))
 
-    def _task_ended(self, coroutine: Coroutine[Any, Any, None], task: asyncio.Task[None]) -> None:
-        if inspect.getcoroutinestate(coroutine) == inspect.CORO_CREATED:  # another step has cancelled the task
-            self._begin_task(coroutine)
-        self._tasks.discard(task)
-        if self._host and not self._tasks:
-            self._host.steps_ended()
+    def _begin_again(self, coroutine: Coroutine[Any, Any, None], cancelled: asyncio.Task[None]) -> None:
+        """Another step has cancelled the task."""
+        self._begin_task(coroutine)
+        self._tasks.discard(cancelled)
 
     async def _run_plain(self, coroutine: Coroutine[Any, Any, None]) -> None:
         self._enter_loop()

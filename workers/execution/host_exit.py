@@ -9,29 +9,39 @@ import logging
 import signal
 import threading
 import traceback
-from collections.abc import Callable
+from collections.abc import Callable, Sized
 from typing import NoReturn
 
 from ledgerwork.api.plain_calls import called
 
 log = logging.getLogger("ledgerwork.worker")
 
+# Steps that follow each other this closely share a sentinel.
+_LINGER_SECONDS = 0.05
+
 
 class HostExit:
     """`on_exit` is called before the failure of any step that the exit has interrupted is reported."""
 
-    def __init__(self, loop: asyncio.AbstractEventLoop, thread: int, on_exit: Callable[[], object]) -> None:
-        self._loop, self._thread, self._on_exit = loop, thread, on_exit
-        self._is_idle, self._has_noticed = asyncio.Event(), False
-        # Only a program that cancels every task cancels this one. It ends with the steps, in case all are awaited.
+    def __init__(
+        self, loop: asyncio.AbstractEventLoop, thread: int, steps: Sized, on_exit: Callable[[], object]
+    ) -> None:
+        self._loop, self._thread, self._steps, self._on_exit = loop, thread, steps, on_exit
+        self._has_new_steps = self._has_noticed = False
+        # Only a program that cancels every task cancels this one. It ends after the steps, in case all are awaited.
         self.sentinel: asyncio.Task[object] | None = None
 
-    def steps_began(self) -> None:
-        self._is_idle = asyncio.Event()
-        self.sentinel = self._loop.create_task(self._is_idle.wait(), name="ledgerwork-sentinel")
+    def step_begins(self) -> None:
+        """Call it before the step's task is among the `steps`."""
+        self._has_new_steps = True
+        is_watching = self.sentinel and not (self.sentinel.done() or self.sentinel.cancelling())
+        if not (self._steps or is_watching):
+            self.sentinel = self._loop.create_task(self._outlast_steps(), name="ledgerwork-sentinel")
 
-    def steps_ended(self) -> None:
-        self._is_idle.set()
+    async def _outlast_steps(self) -> None:
+        while self._steps or self._has_new_steps:
+            self._has_new_steps = False
+            await asyncio.sleep(_LINGER_SECONDS)
 
     def notice(self, error: BaseException) -> None:
         """Look at an error that a call has raised. If it is the program's own, it is raised again on the loop."""
