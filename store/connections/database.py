@@ -50,8 +50,9 @@ SELECT pg_backend_pid(), concat({", ".join(f"set_config('{name}', 'off', true)" 
 # Only `Hot` statements are written so that a generic plan suits them.
 _PLAN_EACH = Hot("SELECT set_config('plan_cache_mode', 'auto', true)")
 # A plan that was made for a small table may be wrong for a large one, and the table may not have been analysed.
-# Starting afresh also frees the server of statements that were needed once.
-_TRANSACTIONS_A_PLAN = 100
+# Starting afresh also frees the server of statements that were needed once. If that many transactions have been quicker
+# than this, no plan is wrong enough to matter yet.
+_TRANSACTIONS_A_PLAN, _SECONDS_A_PLAN = 100, 2.0
 
 # libpq gives no SQLSTATE for a failed connection, so these are recognised by their text.
 _WRONG_SETTINGS = (
@@ -114,6 +115,7 @@ class OwnSession(Session):
         self._cursor = psycopg.ClientCursor(self.connection) if bounds.settings else self.connection.cursor()
         self._address, self._bounds = address, bounds
         self._writing, self._plans_once, self._transactions = False, False, 0
+        self._plan_at = 0.0
         self._told_pid = self.connection.pgconn.backend_pid
         self._backend: Rows = ()
         self._notices = notices = deque[str | None](maxlen=1)
@@ -139,7 +141,8 @@ class OwnSession(Session):
         if self._backend:  # a pooler makes up the process id that it tells its clients
             self._pipeline.prepares = self._backend[0][0] == self._told_pid
         self._transactions += 1
-        if self._pipeline.prepares and self._transactions % _TRANSACTIONS_A_PLAN == 0:
+        if self._pipeline.prepares and self._transactions >= _TRANSACTIONS_A_PLAN and time.monotonic() > self._plan_at:
+            self._transactions, self._plan_at = 0, time.monotonic() + _SECONDS_A_PLAN
             self._pipeline.add(FORGET_PREPARED, {})
         self._backend = self._pipeline.add(_SETTINGS, {"lock_ms": lock_ms, "idle_ms": idle_ms, "token": commit_token})
 
@@ -227,15 +230,6 @@ class OwnSession(Session):
             self._socket.close()
 
 
-@contextmanager
-def _holding(free: threading.Semaphore) -> Iterator[None]:
-    wait_interruptibly(lambda seconds: free.acquire(timeout=seconds))
-    try:
-        yield
-    finally:
-        free.release()
-
-
 class Database:
     """A pool of at most `size` sessions."""
 
@@ -255,14 +249,10 @@ class Database:
         """A session for the block. A transaction that the block leaves open is rolled back."""
         if self._pid != os.getpid():
             self._reset()
-        with _holding(self._free):
-            try:
-                session = self._idle.pop()
-            except IndexError:
-                session = OwnSession(self.address, self._bounds)
-                # A pooler may hand us a backend on which another has said LISTEN. psycopg would keep every hint.
-                session.connection.add_notify_handler(lambda _: None)
-            self._has_answered = True
+        free = self._free
+        wait_interruptibly(lambda seconds: free.acquire(timeout=seconds))
+        try:
+            session = self._take()
             try:
                 yield session
             except ConnectionLost:
@@ -271,6 +261,18 @@ class Database:
                 raise
             finally:
                 self._put_back(session)
+        finally:
+            free.release()
+
+    def _take(self) -> OwnSession:
+        try:
+            return self._idle.pop()
+        except IndexError:
+            session = OwnSession(self.address, self._bounds)
+        # A pooler may hand us a backend on which another has said LISTEN. psycopg would keep every hint.
+        session.connection.add_notify_handler(lambda _: None)
+        self._has_answered = True
+        return session
 
     def _put_back(self, session: OwnSession) -> None:
         try:

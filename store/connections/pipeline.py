@@ -28,6 +28,7 @@ FORGET_PREPARED = "DEALLOCATE ALL"
 class Pipeline:
     def __init__(self, connection: psycopg.Connection[Any], descriptor: socket.socket) -> None:
         self._pgconn, self._descriptor = connection.pgconn, descriptor
+        self._poll = select.poll()
         self._rows = Transformer(connection)
         self._unsent: list[tuple[str, Mapping[str, object], list[Sequence[Any]]]] = []
         # For each result to come: the list that takes its rows, or the statement that it prepares.
@@ -119,8 +120,7 @@ class Pipeline:
         return self._pgconn.get_result()
 
     def _wait(self, ready: int) -> None:
-        poll = select.poll()
-        poll.register(self._descriptor, ready)
+        (poll := self._poll).register(self._descriptor, ready)
         wait_interruptibly(lambda seconds: poll.poll(seconds * 1000))
         self._pgconn.consume_input()
 

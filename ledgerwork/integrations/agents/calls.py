@@ -4,6 +4,7 @@ import hashlib
 from collections.abc import Awaitable, Callable, Mapping
 from contextvars import ContextVar
 from decimal import Decimal
+from functools import lru_cache
 from typing import Any, Generic, Protocol, TypeVar
 
 import pydantic_core
@@ -62,6 +63,7 @@ def needs_inline(tool: str) -> UsageError:
     return UsageError(f"{tool} needs an approval, so the tool that runs its agent must be declared @inline.")
 
 
+@lru_cache(maxsize=1000)
 def step_name(name: str) -> str:
     """Frameworks allow names that a step cannot have."""
     return (
