@@ -14,7 +14,7 @@ import pickle
 import queue
 import sys
 import threading
-from collections.abc import AsyncIterator, Collection, Iterator, Sized
+from collections.abc import AsyncIterator, Collection, Iterator, Mapping, Set, Sized
 from functools import cached_property
 from hashlib import sha256
 from types import (
@@ -46,6 +46,11 @@ def holder_of(value: object) -> object:
     return getattr(value, "__self__", None) if is_method else value
 
 
+def has_native_state(value: object) -> bool:
+    """Whether it extends a class that is written in C, as `Random` does, so that its attributes are not all of it."""
+    return any(isinstance(vars(base).get("__new__"), BuiltinMethodType) for base in type(value).__mro__[:-1])
+
+
 def contents(value: object, followed: Collection[int] = ()) -> object:
     """Equal for as long as the data is, and None for a resource. `followed` are the ids of objects to leave out."""
     is_iterator = isinstance(value, Iterator | AsyncIterator)
@@ -55,7 +60,9 @@ def contents(value: object, followed: Collection[int] = ()) -> object:
         is_container = is_iterator or isinstance(value, (Sized, *_QUEUES))
         _Walk(sink := _Sink(), followed, skips_resources=is_container).dump(value)
     except Exception:  # a library's class may raise anything
-        return object() if is_iterator else None  # an iterator that does not show its place may always have moved
+        if is_iterator:
+            return object()  # it does not show its place, so it may always have moved
+        return [len(value)] if isinstance(value, Mapping | Set) else None
     return sink.hash.digest()
 
 
@@ -66,6 +73,9 @@ def is_global(value: object) -> bool:
 
 
 def _is_closable(value: object) -> bool:
+    """A mock stands in for a client."""
+    if type(value).__module__ == "unittest.mock":
+        return True
     return any(hasattr(type(value), name) for name in _WAYS_TO_RELEASE) and _shown(value) is None
 
 

@@ -66,7 +66,7 @@ class Snapshot:
 
     def library_contents(self) -> dict[int, object]:
         """What is now inside each of the run's own objects that the tree does not follow, unless that is a resource."""
-        followed = {id(node.value) for _, node in self._objects if node.parts is not None}
+        followed = {id(node.value) for _, node in self._objects if not _is_opaque(node)}
         leaves = (holder for _, holder in self._library_objects() if id(holder) not in followed)
         return {id(each): found for each in leaves if (found := library_objects.contents(each, followed))}
 
@@ -82,9 +82,8 @@ class Snapshot:
 
     def _library_objects(self) -> Iterator[tuple[Path, object]]:
         for path, node in self._objects:
-            is_opaque = node.parts is None and node.contents is None and not node.is_singleton
             holder = library_objects.holder_of(node.value)
-            if is_opaque and not (node.value in self._outside or holder in self._outside):
+            if _is_opaque(node) and not (node.is_singleton or node.value in self._outside or holder in self._outside):
                 yield path, holder
 
     def for_a_try(self) -> "Snapshot":
@@ -213,6 +212,12 @@ def _is_private(holder: Node | None, key: object) -> bool:
 
 def _is_flag(holder: Node | None, key: str) -> bool:
     return holder is not None and isinstance(getattr(holder.value, key), bool)
+
+
+def _is_opaque(node: Node) -> bool:
+    if node.parts is None:
+        return node.contents is None
+    return not trees.is_data(node.value) and library_objects.has_native_state(node.value)
 
 
 def _is_a_client(value: object, outside: Outside) -> bool:

@@ -17,6 +17,7 @@ from collections import deque
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field
 from types import SimpleNamespace
+from unittest.mock import Mock
 
 import httpx
 import pytest
@@ -288,7 +289,12 @@ def pool():
     return connections
 
 
+class Dice(random.Random):
+    pass
+
+
 HIDDEN = {
+    "a subclass of Random": (Dice, lambda it: it.random()),
     "Queue": (queue.Queue, lambda it: it.put(1)),
     "asyncio's Queue": (asyncio.Queue, lambda it: it.put_nowait(1)),
     "SimpleQueue": (queue.SimpleQueue, lambda it: it.put(1)),
@@ -304,6 +310,7 @@ HIDDEN = {
 }
 SHARED_QUEUE = queue.Queue()
 HARMLESS = {
+    "mock": (Mock, lambda it: it.pay(1)),
     "client": (lambda: httpx.Client(verify=False), lambda it: it.cookies.set("a", "b")),
     "lock": (threading.Lock, lambda it: it.acquire(blocking=False)),
     "pool": (pool, lambda it: it.put(it.get())),
