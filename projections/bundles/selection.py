@@ -41,12 +41,13 @@ def _within(column: str) -> str:
 # Index: events_pkey, for all but `_IN_TABLE`.
 _STARTS = f"""SELECT stream, CASE WHEN {_within("at")} THEN data::text END FROM {{s}}.events
     WHERE stream > %(after)s AND stream < '{RUN[:-1]}0' AND seq = 1 ORDER BY stream LIMIT {_STREAMS_A_QUERY}"""
-_STARTS_OF = f"""SELECT stream, data::text FROM {{s}}.events
-    WHERE stream = ANY({bulk.TEXTS}) AND seq = 1 AND {_within("at")}"""
+_STARTS_OF = f"""SELECT stream, data::text FROM unnest({bulk.TEXTS}) wanted,
+    LATERAL (SELECT * FROM {{s}}.events WHERE stream = wanted AND seq = 1 OFFSET 0) e WHERE {_within("at")}"""
 _IN_TABLE = f"""SELECT id, workflow FROM {{s}}.run_states
     WHERE {_within("created_at")} AND (%(subject)s::text IS NULL OR subject = %(subject)s)"""
-_LINKS = f"""SELECT stream, type, data::text FROM {{s}}.events WHERE stream = ANY({bulk.TEXTS})
-    AND type IN ('{RunStarted.type}', '{ChildCalled.type}', '{StepInherited.type}', '{RunAdopted.type}')"""
+_LINKS = f"""SELECT stream, type, data::text FROM unnest({bulk.TEXTS}) wanted,
+    LATERAL (SELECT * FROM {{s}}.events WHERE stream = wanted OFFSET 0) e
+    WHERE type IN ('{RunStarted.type}', '{ChildCalled.type}', '{StepInherited.type}', '{RunAdopted.type}')"""
 _NAMES = "SELECT DISTINCT stream FROM {s}.events WHERE stream >= %(first)s AND stream < %(end)s"
 _refs = msgspec.json.Decoder(tuple[Reference, ...]).decode
 
