@@ -37,7 +37,7 @@ MODULES += ("ledgerwork.integrations.django",)
 RELATIONS = (
     *("events", "runs", "steps", "attempts", "effects", "deliveries", "inbox", "workflows", "pauses"),
     *("work", "objects", "links", "findings", "sources", "schedules", "schedule_slots", "channel_facts"),
-    *("labels", "state_values"),
+    *("labels", "state_values", "approvals", "ledger", "run_transitions"),
 )
 _SPECIAL = {"__enter__", "__aenter__", "__await__", "__bool__", "__call__", "__getitem__", "__iter__"}
 # Members without an underscore that only our own modules use. Of the classes in `_ONLY`, all but these are such.
