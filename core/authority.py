@@ -12,6 +12,11 @@ from ledgerwork.core.governance.profile import Profile
 ADMIN = "admin"
 
 
+def has_admins_power(profile: Profile, identity: str) -> bool:
+    """Whether it may change the profile and make tokens. Postgres cannot judge grants, so only the profile counts."""
+    return (identity, ADMIN) in profile.assignments and identity not in profile.extensions.former_admins
+
+
 class Authority(NamedTuple):
     """`profile` is None until one is on record. Then nobody has a key, and `founder` is the only admin."""
 
@@ -58,5 +63,4 @@ class Authority(NamedTuple):
         return None
 
     def _is_admin(self, identity: str) -> bool:
-        """Postgres cannot judge grants, so only the profile's own assignments count here."""
-        return (identity, ADMIN) in self.profile.assignments if self.profile else identity == self.founder
+        return has_admins_power(self.profile, identity) if self.profile else identity == self.founder

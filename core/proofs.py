@@ -1,7 +1,7 @@
 """Checking proofs after the fact, with no database. Postgres checks them as they are written, but not the owner's."""
 
 from bisect import bisect_right
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from typing import Any, NamedTuple
 
@@ -10,10 +10,11 @@ from ledgerwork.core.errors import StreamError
 from ledgerwork.core.events import chain, streams
 from ledgerwork.core.events.chain import Head, Record
 from ledgerwork.core.events.control import ApprovalDecided, ApprovalRequested
+from ledgerwork.core.events.forks import StepInherited, StepInheritedV2
 from ledgerwork.core.events.model import Event, ImpossibleEvent
 from ledgerwork.core.events.proofs import Proof, fold_database_roles, has_act, is_act, is_signed_by, proof_of
 from ledgerwork.core.events.runs import StepId
-from ledgerwork.core.governance.acts import act_in, borrowed_act
+from ledgerwork.core.governance.acts import act_in, is_borrowed
 from ledgerwork.core.governance.canonical import parse
 from ledgerwork.core.governance.nodes import Node, admit
 from ledgerwork.core.governance.profile import ANY, Profile
@@ -22,6 +23,7 @@ from ledgerwork.core.governance.sources import Source, fold_profile, fold_source
 
 # An event has the time at which its transaction began, and that may then have waited for a change of keys or roles.
 _LONGEST_WAIT_US = 60 * 10**6
+OLD_INHERITANCE = "It has inherited steps in the form that does not name their approvals, which was no longer in use."
 
 
 class AuthorityHistory:
@@ -56,6 +58,9 @@ class AuthorityHistory:
         """Until a profile is on record, the built-in one is in force, and that is the first to be recorded."""
         return [state.profile or self._profiles[0] for state in self.around(at) if self._profiles]
 
+    def is_before_proofs(self, at: int) -> bool:
+        return self.proved_since is None or at < self.proved_since
+
     def faults(self, records: Sequence[Record], events: Sequence[Event]) -> Iterator[str]:
         """A sentence for each act that is not proved. `events` are those of one stream, from its start."""
         if not (records and (records[0].stream.startswith(streams.SOURCE) or has_act(records[0].stream, events))):
@@ -77,17 +82,16 @@ class AuthorityHistory:
         profile, proof = next(iter(self.profiles_around(event.at)), None), proof_of(event.refs)
         if not (profile and event.payload):
             return None
-        act = act_in(source := fold_source(None, event), profile)
+        act = act_in(fold_source(None, event), profile)
         if not act or (act.authenticated and (proof is None or proof.method == "owner")):
             return None
-        if borrowed_act(source, event.actor, proof, profile):
+        if is_borrowed(act, event.actor, proof, profile):
             return f"it holds a {act.type} of {act.creator!r}, and nothing proves that it came from them"
         return self._of_act(record, proof, act.creator, b"", event.at)
 
     def _of_act(self, record: Record, proof: Proof | None, identity: str, previous: bytes, at: int) -> str | None:
         if proof is None:
-            is_old = self.proved_since is None or at < self.proved_since
-            return None if is_old else f"nothing proves that it came from {identity!r}"
+            return None if self.is_before_proofs(at) else f"nothing proves that it came from {identity!r}"
         states = self.around(at)
         if record.stream == streams.PROFILE:  # it is judged by the one before it, and the first by its own admins
             before = self._profiles[record.seq - 2] if 1 < record.seq <= len(self._profiles) + 1 else None
@@ -109,6 +113,32 @@ def _dated(records: Sequence[Record]) -> Iterator[tuple[int, str, Event]]:
     with suppress(StreamError):
         for record, event in zip(records, chain.verify(records, Head()), strict=True):
             yield (at := max(at, event.at)), record.stream, event
+
+
+# A node, the digest of its parameters, and who approved them. None stands for any.
+Claim = tuple[str, str | None, str | None]
+
+
+def approvals_in(events: Iterable[Event]) -> Iterator[Claim]:
+    """What a fork of the run with these events may inherit. An event of version 1 does not say what was approved."""
+    for event in events:
+        if isinstance(fact := event.data, ApprovalDecided) and fact.approved:
+            yield from ((fact.node, fact.digest, by) for by in (event.actor, None))
+        elif isinstance(fact, StepInheritedV2):
+            yield from [claim_in(fact)] if fact.approval else ()
+        elif isinstance(fact, StepInherited) and fact.outcome == "succeeded":
+            yield fact.node, None, None
+
+
+def claim_in(fact: StepInherited) -> Claim:
+    given = fact.approval if isinstance(fact, StepInheritedV2) else None
+    return (fact.node, given.digest, given.by) if given else (fact.node, None, None)
+
+
+def inheritance_fault(claim: Claim, is_in_origin: Callable[[Claim], object]) -> str | None:
+    if is_in_origin(claim) or is_in_origin((claim[0], None, None)):
+        return None
+    return f"It has inherited the approval {claim[0]!r}, which nobody gave for those parameters in its origin."
 
 
 class _Decision(NamedTuple):

@@ -10,7 +10,7 @@ from ledgerwork.core.errors import BrokenStream, DatabaseRejected, DatabaseUnava
 from ledgerwork.core.events import catalog, streams
 from ledgerwork.core.events.chain import Head, Record, broken, unreadable, verify
 from ledgerwork.core.events.erasure import Erased
-from ledgerwork.core.events.model import Event, ImpossibleEvent, require
+from ledgerwork.core.events.model import Event, ForgedEvent, ImpossibleEvent, require
 from ledgerwork.core.events.proofs import fold_database_roles
 from ledgerwork.core.events.recovery import DatabaseRestored
 from ledgerwork.core.events.runs import RunStarted
@@ -89,6 +89,8 @@ def replay(
 
 def _blame(record: Record, error: Exception) -> StreamError:
     """A source stream is one event with its own digest, so any error in folding it means damage."""
+    if isinstance(error, ForgedEvent):
+        return broken(record.stream, record.seq, f"is not proved: {error}")
     if record.stream.startswith(streams.SOURCE):
         return broken(record.stream, record.seq, "is not a source with the digest that it is stored with")
     return unreadable(record, _describe(error))

@@ -10,8 +10,9 @@ from ledgerwork.core.events import chain
 from ledgerwork.core.events.proofs import Proof, proof_in
 from ledgerwork.core.events.streams import PROFILE, QUARANTINE, SOURCE
 from ledgerwork.core.governance import READER_VERSION, BadJson, BadObject, Profile, Record, builtin_profile
-from ledgerwork.core.governance.acts import borrowed_act
+from ledgerwork.core.governance.acts import Places, is_borrowed
 from ledgerwork.core.governance.canonical import byte_digest, object_digests, parse
+from ledgerwork.core.governance.nodes import Node, admit
 from ledgerwork.core.governance.schema import check_shape
 from ledgerwork.core.governance.sources import Source, source_number, source_stream
 from ledgerwork.core.replay import missing_graph, replay
@@ -28,6 +29,9 @@ _NUMBERED = f"stream >= '{source_stream(0)}' AND stream < '{SOURCE}:'"
 QUARANTINED = f"stream >= '{QUARANTINE}{source_stream(0)}' AND stream < '{QUARANTINE}{SOURCE}:'"
 _SIZES = f"""SELECT stream, coalesce(octet_length(payload::text), 0) FROM {{s}}.events
     WHERE {_NUMBERED} AND stream > %(after)s ORDER BY stream LIMIT {_PAGE_SOURCES}"""
+_ANY_NOT_THE_OWNERS = f"""SELECT 1 FROM {{s}}.events, json_array_elements(
+        CASE WHEN json_typeof(refs) = 'array' THEN refs END) ref
+    WHERE {_NUMBERED} AND ref->>'relation' = 'proved_by' AND NOT starts_with(ref->>'target', 'owner/') LIMIT 1"""
 _FILLED = ", ".join(
     f"(SELECT {column} FROM {{s}}.{table} ORDER BY {column} LIMIT 1) IS NOT NULL"
     for table, column in (("objects", "digest"), ("object_keys", "key"), ("work", "id"))
@@ -84,7 +88,8 @@ def scan(session: Session, survey: Survey, losses: list[StreamError]) -> Iterato
     quarantines = session.execute(f"SELECT stream FROM {{s}}.events WHERE {QUARANTINED}")
     on_record = {stream.removeprefix(QUARANTINE) for (stream,) in quarantines}
     found: list[StreamError] = []
-    after, expected = "", 1
+    after, expected, places = "", 1, Places(survey.profile)
+    has_others = session.execute(_ANY_NOT_THE_OWNERS)  # if not, no source needs to be parsed twice
     while sizes := session.execute(_SIZES, after=after):
         numbers, total = [], 0
         for after, size in sizes:
@@ -94,7 +99,8 @@ def scan(session: Session, survey: Survey, losses: list[StreamError]) -> Iterato
                 expected = number + 1
             if (total := total + size) > _PAGE_BYTES:
                 break
-        yield from _proved(load(session, numbers, found), survey.profile, found)
+        loaded = load(session, numbers, found)
+        yield from _proved(loaded, places, survey.profile, found) if has_others else loaded
     found += _deleted(max(expected, survey.last_source + 1), survey.last_source + 1 + survey.cut_short)
     losses += [loss for loss in found if loss.stream not in on_record]
 
@@ -130,15 +136,20 @@ def verified(streams: Mapping[str, list[chain.Record]], losses: list[StreamError
             yield Stored(int(stream.removeprefix(SOURCE)), first.at, found.state, first.actor, proof_in(first))
 
 
-def _proved(stored: Iterable[Stored], profile: Profile, losses: list[StreamError]) -> Iterator[Stored]:
+def _proved(stored: Iterable[Stored], places: Places, profile: Profile, losses: list[StreamError]) -> Iterator[Stored]:
     """Postgres has checked each source's proof. Whether that covers the object inside depends on the profile."""
     for each in stored:
-        if (act := borrowed_act(each.source, each.actor, each.proof, profile)) is None:
+        node, stream = admit(*each.source, profile), source_stream(each.number)
+        if not isinstance(node, Node):
             yield each
-        else:
-            stream = source_stream(each.number)
-            said = f"{stream} holds a {act.type} of {act.creator!r}, and nothing proves that it came from them."
+        elif is_borrowed(node, each.actor, each.proof, profile):
+            said = f"{stream} holds a {node.type} of {node.creator!r}, and nothing proves that it came from them."
             losses.append(BrokenStream(said, stream))
+        elif objection := places.objection(node, each.actor, each.proof):
+            losses.append(BrokenStream(f"{stream} is not proved: {objection}.", stream))
+        else:
+            places.add(node)
+            yield each
 
 
 def _no_graph(digest: str) -> NoReturn:

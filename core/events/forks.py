@@ -3,7 +3,7 @@
 from typing import Literal
 
 from ledgerwork.core.events.functions import Awaited
-from ledgerwork.core.events.model import Fact
+from ledgerwork.core.events.model import Fact, Value
 from ledgerwork.core.events.runs import Keyed, StepFact
 from ledgerwork.core.graphs.policy import Policy
 
@@ -47,6 +47,22 @@ class StepInherited(StepFact, frozen=True):
     routed_to: str | None = None
     stale: bool = False
     awaited: Awaited | None = None
+
+
+class Given(Value, frozen=True, omit_defaults=True, forbid_unknown_fields=True):
+    """An approval that the old run had by its event `seq`. `by` is there if the step's output names the approver."""
+
+    digest: str
+    seq: int
+    by: str | None = None
+
+
+class StepInheritedV2(StepInherited, frozen=True):
+    """If the step is an approval that was given, it says which, and Postgres looks that up in the old run."""
+
+    type = "step.inherited"
+    version = 2
+    approval: Given | None = None
 
 
 class BodyInherited(StepFact, frozen=True):

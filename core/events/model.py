@@ -16,6 +16,10 @@ class ImpossibleEvent(Exception):
     """An event cannot follow the state before it. The message is our own text, and quotes no value of a user's."""
 
 
+class ForgedEvent(ImpossibleEvent):
+    """No release could have written the event, since it claims an approval that nobody gave."""
+
+
 def require(value: T | None, rule: str) -> T:
     """Return the value if it is true, and otherwise refuse the event. Unlike `assert`, it survives `python -O`."""
     if not value:

@@ -4,6 +4,8 @@ Tasks, reports and the moves that begin and submit work are not, because a worke
 a run.
 """
 
+from collections.abc import Iterable
+
 from ledgerwork.core.events.proofs import Proof
 from ledgerwork.core.governance.drafts import BOOKKEEPING
 from ledgerwork.core.governance.nodes import Node, admit
@@ -19,13 +21,36 @@ def act_in(source: Source, profile: Profile) -> Node | None:
     return node if isinstance(node, Node) and _is_act(node, profile) else None
 
 
-def borrowed_act(source: Source, actor: str, proof: Proof | None, profile: Profile) -> Node | None:
-    """The source's act, if the proof of the actor who stored it does not cover its creator.
+def is_borrowed(node: Node, actor: str, proof: Proof | None, profile: Profile) -> bool:
+    """Whether the object is an act whose creator is not covered by the proof of the actor who stored it.
 
     The owner may bring in anyone's acts, and a source with no proof at all is from before there were proofs.
     """
-    act = act_in(source, profile) if proof and proof.method != "owner" else None
-    return act if act and proof and (proof.method == "none" or act.creator != actor) else None
+    if proof is None or proof.method == "owner":
+        return False
+    return (proof.method == "none" or node.creator != actor) and _is_act(node, profile)
+
+
+class Places:
+    """The ids and the places in streams that acts have. A second object in either would stop the act from counting."""
+
+    def __init__(self, profile: Profile, nodes: Iterable[Node] = ()) -> None:
+        self._profile = profile
+        self._acts: dict[object, tuple[str, str]] = {}
+        for node in nodes:
+            self.add(node)
+
+    def add(self, node: Node) -> None:
+        for place in (node.id, (node.stream, node.sequence)) if _is_act(node, self._profile) else ():
+            self._acts.setdefault(place, (node.id, node.creator))
+
+    def objection(self, node: Node, actor: str, proof: Proof | None) -> str | None:
+        """Why an object with this proof may not be added. Only the owner and the act's creator may contest an act."""
+        if proof is None or proof.method == "owner":
+            return None
+        taken = filter(None, map(self._acts.get, (node.id, (node.stream, node.sequence))))
+        id, creator = next((act for act in taken if proof.method == "none" or act[1] != actor), (None, None))
+        return f"it takes the id or the place of {id!r}, which is an act of {creator!r}" if id else None
 
 
 def _is_act(node: Node, profile: Profile) -> bool:

@@ -100,6 +100,7 @@ class Extensions(msgspec.Struct, frozen=True):
     creator_roles: dict[Name, Names] = {}
     granting_roles: Names = frozenset()
     keys: tuple[Key, ...] = ()
+    former_admins: Names = frozenset()
     lifecycles: dict[Name, Lifecycle] = {}
     superseded_observations: bool = False
     choose_duplicates: bool = False

@@ -3,8 +3,9 @@
 from collections.abc import Sequence
 from typing import Any
 
+from ledgerwork.core.authority import ADMIN, has_admins_power
 from ledgerwork.core.errors import NotFound, Refused, suggest
-from ledgerwork.core.governance import Record, Standing
+from ledgerwork.core.governance import Profile, Record, Standing
 from ledgerwork.core.governance.canonical import token
 from ledgerwork.core.governance.drafts import Draft, action_named, nearest_rule, rule_from
 from ledgerwork.core.governance.index import key
@@ -183,7 +184,13 @@ def grant(author: Author, identity: str, role: str, actions: Sequence[str] | Non
 def revoke(author: Author, identity: str, role: str) -> Published:
     """Revoke a role from now on. What the holder has already written in that role keeps its standing."""
     body = {"identity": identity, "role": role, "streams": _written(author, identity, role)}
-    return author.publish(Draft("REVOCATION", body))
+    published = author.publish(Draft("REVOCATION", body))
+    if published.valid and role == ADMIN and has_admins_power(author.profile, identity):
+        # Their assignment stays, since every grant that they have made rests on it.
+        document = author.profile.document
+        document["extensions"]["former_admins"] = sorted({*author.profile.extensions.former_admins, identity})
+        author.ledger.set_profile(Profile(document))
+    return published
 
 
 def _written(author: Author, identity: str, role: str) -> dict[str, int]:

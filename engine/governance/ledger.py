@@ -12,8 +12,11 @@ from ledgerwork.core.events.governance import ProfileSet
 from ledgerwork.core.events.proofs import Proof
 from ledgerwork.core.events.streams import DISPATCHERS, PROFILE
 from ledgerwork.core.governance import Changes, Profile, Work, read, update
+from ledgerwork.core.governance.acts import Places
 from ledgerwork.core.governance.canonical import byte_digest
 from ledgerwork.core.governance.dispatch import Dispatchers
+from ledgerwork.core.governance.index import key
+from ledgerwork.core.governance.nodes import Node, admit
 from ledgerwork.core.governance.sources import Source, pack, source_stream
 from ledgerwork.engine.governance.prover import Prover
 from ledgerwork.engine.governance.storage import Storage
@@ -116,11 +119,20 @@ class Ledger:
     def _proved(self, sources: Iterable[Source], refusals: list[Unproved] | None) -> Iterator[tuple[Source, Proof]]:
         for source in sources:
             try:
-                yield source, self.prover.prove_source(source, self.profile)
+                proof = self.prover.prove_source(source, self.profile)
+                self._refuse_to_contest_an_act(source, proof)
+                yield source, proof
             except Unproved as refusal:
                 if refusals is None:
                     raise
                 refusals.append(refusal)
+
+    def _refuse_to_contest_an_act(self, source: Source, proof: Proof) -> None:
+        if proof.method != "owner" and isinstance(node := admit(*source, self.profile), Node):
+            rivals = [*self.index.find([key("id", node.id)]), *self.index.around([(node.stream, node.sequence)])]
+            places = Places(self.profile, (rival.node for rival in rivals))
+            if objection := places.objection(node, self.tx.actor, proof):
+                raise Unproved(f"The source {source.id!r} was not stored, because {objection}.")
 
     def _update(self, new: list[Source], most: float) -> Changes | None:
         try:

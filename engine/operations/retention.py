@@ -9,6 +9,7 @@ from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from functools import partial
 
+from ledgerwork.core.errors import Refused
 from ledgerwork.core.events.streams import RUN
 from ledgerwork.core.runs import commands
 from ledgerwork.core.runs.erasure import not_ended
@@ -18,6 +19,7 @@ from ledgerwork.engine.operations.erasers import Deliveries
 from ledgerwork.projections.read.rows import View
 from ledgerwork.projections.verify import scan
 from ledgerwork.store import erasure, log
+from ledgerwork.store.schema import roles
 
 # How long we wait for live workers to delete more results from another database.
 _PATIENCE_SECONDS, _PAUSE_SECONDS = 10.0, 0.05
@@ -77,6 +79,8 @@ def _pages(find: Callable[[str], list[str]]) -> Iterator[list[str]]:
 
 class _Sweep:
     def __init__(self, engine: Engine, order: Order) -> None:
+        if not (order.dry_run or engine.read(roles.may_erase)):
+            raise Refused("This database role may not erase. Run `ledgerwork erase` or `prune` with the owner's URL.")
         self._engine, self._order = engine, order
         self._erased: dict[str, None] = {}
         self._behind: defaultdict[str, list[str]] = defaultdict(list)  # children, by the parent that they wait for

@@ -1,8 +1,13 @@
 """`history`: lists a run's events."""
 
+from contextlib import suppress
 from itertools import groupby
 from typing import Any
 
+import msgspec
+
+from ledgerwork.core.events.model import Reference
+from ledgerwork.core.events.proofs import proof_of
 from ledgerwork.core.events.streams import RUN
 from ledgerwork.interfaces.cli import output, tables, truncate
 from ledgerwork.interfaces.cli.command import AsJson, RunId, Site, command
@@ -57,6 +62,9 @@ def _row(event: EventInfo, node: str, path: str) -> Row:
         data.pop("path", None)
     if event.type.startswith(("inner.", "run.progress")):
         data.pop("digest", None)  # it only serves to detect repeats
+    with suppress(msgspec.ValidationError):
+        proof = proof_of(msgspec.convert(event.refs, list[Reference]))
+        data |= {"proof": f"{proof.method}/{proof.name}"} if proof else {}
     details = [f"{key}={value if isinstance(value, str) else output.as_json(value)}" for key, value in data.items()]
     detail = " ".join([*details, "(erased)" if event.erased else output.preview(event.payload)]).strip()
     cells = (event.seq, event.at, event.type, node if numbered else truncate.label(node, path), event.actor, detail)

@@ -107,6 +107,25 @@ BEGIN
                    'UTF8')), false);
 END $$;
 
+-- The old run must have the decision, or have inherited it itself. It is at most a few events before that seq.
+CREATE FUNCTION is_inherited_rightly(e events) RETURNS boolean LANGUAGE plpgsql STABLE AS $$
+DECLARE
+    given json := e.data->'approval';
+    origin text := (SELECT ref->>'target' FROM events, json_array_elements(refs) ref
+                    WHERE stream = e.stream AND seq = 1 AND ref->>'relation' = 'fork_of' LIMIT 1);
+BEGIN
+    RETURN e.version = 2 AND starts_with(origin, 'run/') AND origin <> e.stream AND (
+        SELECT true FROM events o
+        WHERE o.stream = origin AND o.seq <= (given->>'seq')::integer AND CASE
+            WHEN o.type NOT IN ('approval.decided', e.type) OR o.data->>'node' <> e.data->>'node' THEN false
+            WHEN o.type = 'approval.decided' THEN o.data->>'approved' = 'true'
+                AND (o.data->>'digest', o.actor) = (given->>'digest', coalesce(given->>'by', o.actor))
+            WHEN o.version = 1 THEN o.payload::text = e.payload::text
+            ELSE o.data->'approval'->>'digest' = given->>'digest'
+                AND o.data->'approval'->>'by' IS NOT DISTINCT FROM given->>'by' AND o.at < e.at END
+        ORDER BY o.seq DESC LIMIT 1);
+END $$;
+
 CREATE FUNCTION is_proved(e events) RETURNS boolean LANGUAGE plpgsql STABLE AS $$
 DECLARE
     proofs text[] := ARRAY(
@@ -117,6 +136,7 @@ DECLARE
     login json;
     keys json[];
 BEGIN
+    IF e.type = 'step.inherited' AND starts_with(e.stream, 'run/') THEN RETURN is_inherited_rightly(e); END IF;
     IF cardinality(proofs) <> 1 OR starts_with(e.stream, 'database-roles') THEN RETURN false; END IF;
     -- Readers ignore such a source if it holds an act.
     IF starts_with(e.stream, 'source/') AND proofs[1] = 'none/' || current_user THEN RETURN true; END IF;
@@ -140,8 +160,9 @@ BEGIN
     END IF;
     IF NOT (is_profile OR starts_with(e.stream, 'token/')) THEN RETURN true; END IF;
     IF rules IS NULL THEN RETURN e.actor = (SELECT identity FROM founder); END IF;
-    RETURN EXISTS (SELECT FROM json_array_elements(rules->'assignments') a
-                   WHERE (a->>'identity', a->>'role') = (e.actor, 'admin'));
+    RETURN e.actor NOT IN (SELECT json_array_elements_text(rules->'former_admins')) AND EXISTS (
+        SELECT FROM json_array_elements(rules->'assignments') a
+        WHERE (a->>'identity', a->>'role') = (e.actor, 'admin'));
 END $$;
 
 -- The path is set from the table, so that it is right in a schema of any name, and no temporary table can stand in.
@@ -158,7 +179,7 @@ BEGIN
 END $$;
 
 GRANT EXECUTE ON FUNCTION little_endian, ed25519_reduce, ed25519_power, ed25519_point, ed25519_add, ed25519_verifies,
-    is_signed_by, is_proved TO PUBLIC;
+    is_signed_by, is_inherited_rightly, is_proved TO PUBLIC;
 
 -- Postgres prepares the condition for each statement, so it is kept short. A run's ordinary events fail its first test.
 CREATE TRIGGER acts_are_proved AFTER INSERT ON events FOR EACH ROW WHEN (CASE
@@ -170,6 +191,7 @@ CREATE TRIGGER acts_are_proved AFTER INSERT ON events FOR EACH ROW WHEN (CASE
     WHEN NEW.type = ANY ('{effect.confirmed, effect.not_done, effect.compensated, effect.kept}')
     THEN NEW.data->>'source' = 'person'
     WHEN NEW.type = ANY ('{run.gap_closed, signal.closed}') THEN NEW.data->>'by_person' = 'true'
+    WHEN NEW.type = 'step.inherited' THEN NEW.version <> 2 OR NEW.data->'approval' IS NOT NULL
     WHEN NEW.type = 'inbound.handled' THEN NEW.data->>'verdict' = 'dismissed'
 END) EXECUTE FUNCTION refuse_unproved_act();
 """

@@ -15,7 +15,15 @@ from ledgerwork.core.events.streams import RUN
 from ledgerwork.core.governance.nodes import Node
 from ledgerwork.core.governance.sources import Source
 from ledgerwork.core.graphs import nodes
-from ledgerwork.core.proofs import AuthorityHistory, Decisions
+from ledgerwork.core.proofs import (
+    OLD_INHERITANCE,
+    AuthorityHistory,
+    Claim,
+    Decisions,
+    approvals_in,
+    claim_in,
+    inheritance_fault,
+)
 from ledgerwork.core.runs.control.approvals import digest_of
 from ledgerwork.core.runs.effects import gaps
 from ledgerwork.core.runs.state import RunState
@@ -46,6 +54,7 @@ class _Pending(Struct, frozen=True):
     approval: Approval
     excused: bool
     decided: _Decided | None = None
+    inherited: Claim | None = None
 
 
 class Approvals:
@@ -53,7 +62,7 @@ class Approvals:
         self._report = report
         self._pending, self._cited = scratch.table(_Pending), scratch.table(bool)
         self._decisions, self._charters = scratch.table(tuple[Source, int]), scratch.table(tuple[Source, int])
-        self._given = scratch.table(bool)  # by run and node
+        self._given = scratch.table(bool)  # by run and claim
 
     def see_run(self, state: RunState, events: Sequence[Event], faults: Sequence[str], *, excused: bool) -> None:
         """`faults` are the sentences of the run's findings so far."""
@@ -75,11 +84,11 @@ class Approvals:
             elif _is_given_approval(state, fact):
                 asker, origin = state.origin.started_by, state.family.fork_of
                 approval = Approval(state.id, label(fact.step_id), "inherited", asker, event.at, inherited_from=origin)
-                pending.append(_Pending(approval, excused))
+                pending.append(_Pending(approval, excused, inherited=claim_in(fact)))
         for each in pending:
             self._pending.add(each)
-            if each.approval.outcome in ("approved", "inherited"):
-                self._given.add(True, f"{state.id}\0{each.approval.node}")
+        for claim in approvals_in(events) if pending else ():
+            self._given.add(True, repr((state.id, claim)))
 
     def _requested(self, state: RunState, seq: int, event: Event, fact: ApprovalRequested) -> Approval:
         asker, node = state.origin.started_by, label(fact.step_id)
@@ -110,18 +119,23 @@ class Approvals:
                 decisions = Decisions(history)
                 for source, at in self._charters:
                     decisions.add(source, at)
-            approval, problems = pending.approval, [*self._problems(pending, decisions)]
+            approval, problems = pending.approval, [*self._problems(pending, decisions, history)]
             for kind, problem in problems:
                 self._report.add(Finding("acknowledged" if pending.excused else kind, RUN + approval.run, problem))
             found = (*approval.problems, *(problem for _, problem in problems))
             self._report.approvals.add(replace(approval, problems=found))
 
-    def _problems(self, pending: _Pending, decisions: Decisions) -> Iterator[tuple[str, str]]:
+    def _problems(
+        self, pending: _Pending, decisions: Decisions, history: AuthorityHistory
+    ) -> Iterator[tuple[str, str]]:
         approval, decided = pending.approval, pending.decided
         origin = approval.inherited_from or ""
         is_traceable = not origin or self._report.runs.first(origin)  # or else a note says that it is unchecked
-        if approval.outcome == "inherited" and is_traceable and not self._given.first(f"{origin}\0{approval.node}"):
-            yield "unproved", f"It has inherited the approval {approval.node!r}, which nobody gave in its origin."
+        if (claim := pending.inherited) and claim[1] is None:
+            yield from () if history.is_before_proofs(approval.requested_at) else [("unproved", OLD_INHERITANCE)]
+        elif claim and is_traceable:
+            fault = inheritance_fault(claim, lambda each: self._given.first(repr((origin, each))))
+            yield from [("unproved", fault)] if fault else ()
         if not decided:
             return
         objects = [*self._decisions.under(decided.object_id)]

@@ -35,7 +35,7 @@ _OPENINGS = f"""SELECT r.id, r.work_id, e.data::text
 def check(loader: Loader) -> tuple[list[Finding], Undecided]:
     """The findings, and the approvals whose decisions are missing. The session must be in a snapshot."""
     session, losses, listed = loader.session, list[StreamError](), list[SourceRow]()
-    decisions = Decisions(proofs.Authorities().history(session))
+    decisions = Decisions(history := proofs.Authorities().history(session))
     try:
         survey = evidence.survey(loader)
         stored = proofs.offering(evidence.scan(session, survey, losses), decisions)
@@ -47,7 +47,8 @@ def check(loader: Loader) -> tuple[list[Finding], Undecided]:
     ids = {record.node.id for record in reading.records.values()}
     if not (losses or session.execute(_ANY_QUARANTINED_SOURCE)):
         findings += _ungrounded_openings(session, reading, ids)
-    findings += [Finding("unproved", *wrong) for wrong in proofs.wrong_decisions(session, decisions)]
+    wrong = chain(proofs.wrong_decisions(session, decisions), proofs.wrong_inheritances(session, history))
+    findings += [Finding("unproved", *each) for each in wrong]
     expected: list[governance_rows.Rows] = [{SourceRow: batch} for batch in batched(listed, _SOURCES_A_STATEMENT)]
     if survey.on_record or survey.last_source:
         row = governance_rows.of_reading(survey.profile, survey.last_source, bool(reading.records))

@@ -6,17 +6,29 @@ from contextlib import suppress
 from ledgerwork.core.errors import StreamError
 from ledgerwork.core.events import chain
 from ledgerwork.core.events.control import ApprovalDecided
-from ledgerwork.core.events.streams import DATABASE_ROLES, PROFILE, RUN
-from ledgerwork.core.proofs import AuthorityHistory, Decisions
+from ledgerwork.core.events.forks import StepInheritedV2
+from ledgerwork.core.events.model import Event
+from ledgerwork.core.events.streams import DATABASE_ROLES, PROFILE, QUARANTINE, RUN
+from ledgerwork.core.proofs import (
+    OLD_INHERITANCE,
+    AuthorityHistory,
+    Decisions,
+    approvals_in,
+    claim_in,
+    inheritance_fault,
+)
 from ledgerwork.projections import evidence
-from ledgerwork.store import log
+from ledgerwork.store import bulk, log
 from ledgerwork.store.connections.session import Session
 
 _AUTHORITY_HEADS = f"""SELECT (SELECT hash FROM {{s}}.events WHERE stream = name ORDER BY seq DESC LIMIT 1)
     FROM unnest(ARRAY['{PROFILE}', '{DATABASE_ROLES}']) name"""
-# It reads the whole log, as an audit does anyway.
+# Each reads the whole log, as an audit does anyway.
 _DECIDED_RUNS = f"""SELECT DISTINCT stream FROM {{s}}.events
     WHERE type = '{ApprovalDecided.type}' AND starts_with(stream, '{RUN}')"""
+
+_HEIRS = f"""SELECT stream, version, {bulk.from_instant("max(at)")} FROM {{s}}.events
+    WHERE type = '{StepInheritedV2.type}' AND starts_with(stream, '{RUN}') AND isfinite(at) GROUP BY 1, 2"""
 
 
 class Authorities:
@@ -39,10 +51,30 @@ def offering(stored: Iterable[evidence.Stored], decisions: Decisions) -> Iterato
         yield each
 
 
+def wrong_inheritances(session: Session, history: AuthorityHistory) -> Iterator[tuple[str, str]]:
+    """The stream of each fork with an approval that its origin does not have, and why."""
+    for stream, version, at in session.execute(_HEIRS):
+        if version == 1:
+            yield from () if history.is_before_proofs(at) else [(stream, OLD_INHERITANCE)]
+            continue
+        with suppress(StreamError):  # the check of that stream reports it
+            events = _events(session, stream)
+            origin = next((ref.target for ref in events[0].refs if ref.relation == "fork_of"), "")
+            if log.read(session, {QUARANTINE + origin: 0}, last=1):  # it may have lost the decision since
+                continue
+            given = {*approvals_in(_events(session, origin))}
+            facts = (event.data for event in events)
+            claims = (claim_in(fact) for fact in facts if isinstance(fact, StepInheritedV2) and fact.approval)
+            yield from ((stream, fault) for claim in claims if (fault := inheritance_fault(claim, given.__contains__)))
+
+
+def _events(session: Session, stream: str) -> list[Event]:
+    return list(chain.verify(log.read(session, {stream: 0}).get(stream, ()), chain.Head()))
+
+
 def wrong_decisions(session: Session, decisions: Decisions) -> Iterator[tuple[str, str]]:
     """The stream of each run with a decision that does not count, and why. Every source must have been offered."""
     for (stream,) in session.execute(_DECIDED_RUNS):
         with suppress(StreamError):  # the check of its stream reports it
-            events = chain.verify(log.read(session, {stream: 0})[stream], chain.Head())
-            for fault in decisions.faults(stream.removeprefix(RUN), enumerate(events, 1)):
+            for fault in decisions.faults(stream.removeprefix(RUN), enumerate(_events(session, stream), 1)):
                 yield stream, fault

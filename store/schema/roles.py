@@ -55,6 +55,10 @@ def power_over_guard(session: Session, role: str | None = None) -> str | None:
     return str(rows[0][0]) if rows else None
 
 
+def may_erase(session: Session) -> bool:
+    return bool(session.execute("SELECT has_column_privilege('{s}.events', 'payload', 'UPDATE')")[0][0])
+
+
 def may_append(session: Session) -> bool:
     return bool(session.execute("SELECT has_table_privilege('{s}.events', 'INSERT')")[0][0])
 

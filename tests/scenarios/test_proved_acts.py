@@ -6,13 +6,13 @@ from itertools import count
 
 import pytest
 
-from ledgerwork import App, Context, Unproved
+from ledgerwork import App, Context, Refused, Unproved
 from ledgerwork.core.events import catalog, channels, conflicts, control, proofs, recovery, runs
 from ledgerwork.core.events.governance import ProfileSet
 from ledgerwork.core.events.model import KNOWN
 from ledgerwork.core.events.proofs import DatabaseRoleSet, Proof
 from ledgerwork.core.events.tokens import SignedIn, TokenCreated, TokenRevoked
-from ledgerwork.core.governance import build_object, builtin_profile
+from ledgerwork.core.governance import Profile, build_object, builtin_profile
 from ledgerwork.core.governance.sources import Source, pack, source_stream
 from ledgerwork.engine.operations import signins, tokens
 from ledgerwork.engine.operations.audit import audit
@@ -208,7 +208,7 @@ def test_postgres_refuses_a_raw_insert_of_each_act_whatever_proof_it_claims(site
 def test_postgres_asks_no_proof_of_any_other_event(site, logins):
     site.audited, role, numbers = False, logins.role(), count()
     record = logins.sealed("run/r", runs.EffectKept(node="n", source="fork"), "w")
-    others = {kind for kind, _ in KNOWN} - proofs.ACT_TYPES
+    others = {kind for kind, _ in KNOWN} - proofs.ACT_TYPES - {"step.inherited"}
     with site.connect() as connection:
         connection.execute(f"SET ROLE {role}")
         query = "INSERT INTO events VALUES (now(), %s, 1, 'run/r', %s, 'w', '[]', %s, NULL, NULL, NULL, '')"
@@ -254,15 +254,15 @@ def test_only_an_admin_changes_keys_even_by_a_raw_insert(site, logins):
         site.client.grant("mal", "admin")
 
 
-def a_grant(creator="tester", **more):
+def a_grant(creator="tester", id="g", type="GRANT", stream="s", **more):
     return build_object(
-        id="g",
-        type="GRANT",
+        id=id,
+        type=type,
         creator=creator,
         role="admin",
         work_id="g",
         carrier_id="g",
-        stream="s",
+        stream=stream,
         sequence=1,
         created_at=datetime(2026, 1, 1, tzinfo=UTC),
         lifecycle="delivery",
@@ -333,7 +333,8 @@ def test_an_approval_cannot_succeed_without_a_decision(site, logins, worker_role
     said = b'{"params": 5, "by": "fay", "note": null}'
     assert logins.insert(worker_role, logins.sealed("run/p", runs.StepSucceeded(**place), "w", payload=said))
     [finding] = audit(site.engine).findings
-    assert "only once a person has given it" in finding.detail
+    assert (finding.kind, "only once a person has given it" in finding.detail) == ("broken", True)
+    assert (site.client.run("p").info().standing, paid) == ("quarantined", [])
 
 
 def test_what_was_signed_stands_after_its_key_is_replaced_and_its_run_erased(site, logins, worker_role):
@@ -377,5 +378,48 @@ def test_a_key_from_keygen_is_added_used_and_removed_on_the_command_line(site, l
     assert "LEDGERWORK_SIGNING_KEY" in as_fay("approve", "p", "approval").stderr
     assert as_fay("approve", "p", "approval", LEDGERWORK_SIGNING_KEY="fay.key").returncode == 0
     assert site.client.run("p").result(PATIENCE) == "fay"
+    assert f"proof=key/{added[0]['key_id']}" in site.cli("history", "p").stdout
     assert site.sql("SELECT authenticated FROM objects WHERE creator = 'fay'") == [(True,)]
     assert [site.cli("profile", "remove-key", added[0]["key_id"]).returncode for _ in range(2)] == [0, 2]
+
+
+@pytest.mark.parametrize("way", ["id", "place"])
+def test_nobody_else_can_void_an_act_by_storing_its_twin(site, logins, way):
+    site.audited, role = False, logins.role("mal")
+    grant = site.client.grant("fay", "finance")
+    place = {"id": grant.id} if way == "id" else {"stream": f"tester@{grant.id}"}
+    twins = [a_grant("mal", type=kind, **place) for kind in ("TASK", "GRANT")]
+    for twin in twins:
+        with pytest.raises(Unproved, match="which is an act of 'tester'"):
+            logins.client(role, "mal").ingest({"twin": twin})
+    for number, (twin, method) in enumerate(zip(twins, ("none", "role"), strict=True), 2):
+        fact, payload = pack(Source("twin", twin))
+        assert logins.insert(
+            role, logins.sealed(source_stream(number), fact, "mal", Proof(method, role), None, payload)
+        )
+    site.client.works()
+    assert site.sql("SELECT id, standing FROM objects") == [(grant.id, "valid")]
+    assert site.sql("SELECT count(*) FROM quarantines") == [(2,)]
+
+
+def test_a_revoked_admin_loses_the_profile_and_tokens_and_their_grants_stand(site, logins):
+    old, new, deputy = (logins.client(logins.role(name), name) for name in ("tester", "new", "deputy"))
+    grants = [old.grant("fay", "finance").id, old.grant("deputy", "admin").id]
+    document = old.profile().document
+    document["extensions"]["assignments"].append({"identity": "new", "role": "admin", "actions": ["*"]})
+    old.set_profile(Profile(document))
+    with pytest.raises(Unproved):
+        deputy.revoke("tester", "admin")
+    assert new.revoke("tester", "admin").valid
+    with pytest.raises(Unproved):
+        tokens.create(old._engine, "tester", "admin")
+    role = logins.role("tester")
+    assert not logins.insert(
+        role, logins.sealed("token/t", TokenCreated("x", "admin", "d"), "tester", Proof("role", role))
+    )
+    assert site.sql("SELECT DISTINCT standing FROM objects WHERE id = ANY(%s)", grants) == [("valid",)]
+
+
+def test_a_role_that_cannot_erase_is_told_who_can(logins):
+    with pytest.raises(Refused, match="owner's URL"):
+        logins.client(logins.role(), "app").erase("ada")

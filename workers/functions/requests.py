@@ -20,7 +20,15 @@ from ledgerwork.api.codecs.defaults import fresh_default
 from ledgerwork.api.plain_calls import is_async, traits
 from ledgerwork.core import payloads
 from ledgerwork.core.durations import Duration, spell, to_ms
-from ledgerwork.core.errors import PayloadError, Rejected, RunCancelled, RunFailed, WaitTimeout, suggest
+from ledgerwork.core.errors import (
+    LedgerworkError,
+    PayloadError,
+    Rejected,
+    RunCancelled,
+    RunFailed,
+    WaitTimeout,
+    suggest,
+)
 from ledgerwork.core.events.functions import Awaited
 from ledgerwork.core.graphs import secrets
 from ledgerwork.core.graphs.inputs import check_input
@@ -171,6 +179,9 @@ class Requests:
         awaited, asked = Awaited(kind="approval", name=checked_name(role, "A role")), copy.deepcopy(params)
 
         def result(step: StepState) -> Approved[Any]:
+            call = step.inner.call
+            if not (call and call.awaited and call.awaited.kind == awaited.kind):
+                raise LedgerworkError("What is on record in the place of this approval is not a person's decision.")
             given = payloads.load(step.output or b"{}")
             is_as_asked = payloads.spell(given["params"]) == payloads.spell(
                 stored["params"]

@@ -1,7 +1,6 @@
 """Approvals. A decision names the digest of the exact parameters, and those are the node's output."""
 
 from collections.abc import Iterable
-from hashlib import sha256
 
 from ledgerwork.core import payloads
 from ledgerwork.core.errors import NotFound, Refused, suggest
@@ -13,6 +12,7 @@ from ledgerwork.core.runs.commands import Answer
 from ledgerwork.core.runs.control.waits import delay_ms, open_approvals
 from ledgerwork.core.runs.decision import Decision, own_error
 from ledgerwork.core.runs.state import RunState, Step
+from ledgerwork.core.runs.state.approvals import params_digest
 from ledgerwork.core.runs.state.step import Request
 from ledgerwork.core.runs.status import is_named
 from ledgerwork.core.runs.steps.failure_policy import give_up, succeed
@@ -30,7 +30,7 @@ def advance(d: Decision, step: Step, node: Approval) -> None:
 
 
 def digest_of(shown: bytes) -> str:
-    return "sha256:" + sha256(payloads.canonical(_params(shown))).hexdigest()
+    return params_digest(_params(shown))
 
 
 def _params(shown: bytes | None) -> bytes:

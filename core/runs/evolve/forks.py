@@ -4,14 +4,14 @@ from msgspec.structs import replace
 
 from ledgerwork.core import payloads
 from ledgerwork.core.events import forks as ev
-from ledgerwork.core.events.model import Event, ImpossibleEvent, require
+from ledgerwork.core.events.model import Event, ForgedEvent, ImpossibleEvent, require
 from ledgerwork.core.events.runs import StepId
 from ledgerwork.core.graphs.nodes import StepNode
 from ledgerwork.core.graphs.policy import CONTROL
 from ledgerwork.core.runs.evolve import changes
 from ledgerwork.core.runs.evolve.changes import amend, on, put
 from ledgerwork.core.runs.evolve.effects import forget_misreadings
-from ledgerwork.core.runs.state import GATE, RunState, Scope, Step
+from ledgerwork.core.runs.state import GATE, RunState, Scope, Step, approvals
 from ledgerwork.core.runs.state.step import Body, Control, Effect, Inner, InnerCall, Occurrence, join
 
 
@@ -35,7 +35,7 @@ def _adopted(state: RunState, fact: ev.RunAdopted, event: Event) -> RunState:
     return amend(state, "family", adopted_by=fact.by, askers=(*state.family.askers, event.actor))
 
 
-@on(ev.StepInherited)
+@on(ev.StepInherited, ev.StepInheritedV2)
 def _step(state: RunState, fact: ev.StepInherited, event: Event) -> RunState:
     """A visit below 1 is never a node's current one. It holds an effect that the fork is only to undo."""
     require(state.steps[GATE].outcome is None, "a fork inherits before it opens")
@@ -56,6 +56,11 @@ def _step(state: RunState, fact: ev.StepInherited, event: Event) -> RunState:
             call = replace(call, failures=old.failures_so_far)
         step = replace(step, outer=outer, inner=Inner(call))
         state = changes.log_call(state, step.id, ended=True) if is_call else changes.add_call(state, outer, step.id)
+    is_given = fact.outcome == "succeeded" and approvals.needs_decision(state.graph, step, degraded=fact.degraded)
+    if is_given and isinstance(fact, ev.StepInheritedV2):
+        given = fact.approval
+        if not given or (event.payload and approvals.claim_of(step) != (given.digest, given.by)):
+            raise ForgedEvent("a fork inherits an approval only for what was approved")
     return put(state, step)
 
 

@@ -4,12 +4,12 @@ from msgspec.structs import replace
 
 from ledgerwork.core import payloads
 from ledgerwork.core.events import runs as ev
-from ledgerwork.core.events.model import Event, ImpossibleEvent, require
+from ledgerwork.core.events.model import Event, ForgedEvent, ImpossibleEvent, require
 from ledgerwork.core.events.runs import StepId
 from ledgerwork.core.runs.evolve import changes, readiness
 from ledgerwork.core.runs.evolve.changes import amend, on, put, update
 from ledgerwork.core.runs.evolve.effects import change_effect, effect_of
-from ledgerwork.core.runs.state import RunState, Step
+from ledgerwork.core.runs.state import RunState, Step, approvals
 from ledgerwork.core.runs.state.step import Attempt, Delivery, Message, StepOutcome, Work, target_of
 from ledgerwork.core.runs.steps import outcomes, validation
 
@@ -160,6 +160,9 @@ def _reopened(state: RunState, fact: ev.StepReopened, event: Event) -> RunState:
 @on(ev.StepSucceeded)
 def _succeeded(state: RunState, fact: ev.StepSucceeded, event: Event) -> RunState:
     step = state.steps[fact.step_id]
+    is_approved = step.control.request and step.control.request.approved
+    if step.is_control and not is_approved and approvals.needs_decision(state.graph, step, degraded=fact.degraded):
+        raise ForgedEvent("an approval succeeds only once a person has given it")
     if step.attempt:
         attempt = replace(state.attempts[step.attempt], outcome="succeeded", ended_at=event.at, ended_seq=state.seq)
         state = changes.put_attempt(state, attempt)
@@ -169,9 +172,6 @@ def _succeeded(state: RunState, fact: ev.StepSucceeded, event: Event) -> RunStat
         state = update(state, amend(state.steps[target_of(step.id)], "reuse", undone=True))
     elif step.inner.call and step.inner.call.awaited and step.inner.call.awaited.kind == "start":
         step = amend(step, "reuse", stands=True)  # nothing undoes the run that it has started
-    elif (request := step.control.request) and not request.approved:
-        falls_back = fact.degraded and state.node_of(step.id).fallback is not None
-        require(falls_back, "an approval succeeds only once a person has given it")
     error = step.error if fact.degraded else None
     if fact.arms != step.control.arms:
         step = amend(step, "control", arms=fact.arms)

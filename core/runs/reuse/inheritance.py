@@ -20,7 +20,7 @@ from ledgerwork.core.graphs.expressions import Ref, references
 from ledgerwork.core.runs.control import map_items
 from ledgerwork.core.runs.effects import footprints
 from ledgerwork.core.runs.references import pin_name, read_by, seen_from, step_id_of
-from ledgerwork.core.runs.state import RunState, Step
+from ledgerwork.core.runs.state import RunState, Step, approvals
 from ledgerwork.core.runs.state.step import CONTINUED, join
 from ledgerwork.core.runs.steps import stored_inputs
 from ledgerwork.core.runs.steps.journal import call_of
@@ -98,11 +98,14 @@ def _parts(state: RunState, step: Step, asked_anew: set[StepId]) -> dict[StepId,
 def _step(state: RunState, step: Step, taken: dict[StepId, bool], *, owned: bool) -> Iterator[Inherited]:
     node, path = step.id[:2]
     control, stale = step.control, not step.outer and _is_stale(state, step)
-    fact = ev.StepInherited(node=node, path=path, stands=step.reuse.stands, child=control.child, outcome="cancelled")
+    fact = ev.StepInheritedV2(node=node, path=path, stands=step.reuse.stands, child=control.child, outcome="cancelled")
     fact, payload = replace(fact, stale=stale), None
     if taken[step.id] and step.outcome:
         fact = replace(fact, outcome=step.outcome, degraded=step.degraded, arms=control.arms, routed_to=step.routed_to)
         payload = step.output if step.outcome == "succeeded" else step.error
+        if step.outcome == "succeeded" and approvals.needs_decision(state.graph, step, degraded=step.degraded):
+            digest, by = approvals.claim_of(step)
+            fact = replace(fact, approval=ev.Given(digest, step.ended_seq, by))
     if step.outer and step.inner.call:
         call = step.inner.call
         fact = replace(fact, outer=step.outer.path, name=call.name, digest=call.digest, made_with=call.made_with)
@@ -145,7 +148,7 @@ def _bodies(state: RunState, owner: Step) -> Iterator[Inherited]:
 
 def _left_behind(state: RunState, step: Step, place: StepId) -> Iterator[Inherited]:
     policy = step.policy if step.control.child or step.inner.called_with else None
-    yield ev.StepInherited(**place._asdict(), child=step.control.child, policy=policy), step.output
+    yield ev.StepInheritedV2(**place._asdict(), child=step.control.child, policy=policy), step.output
     if step.effect:
         yield _effect(state, step, place, {}, owned=True)
 
