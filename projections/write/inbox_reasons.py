@@ -21,16 +21,16 @@ _MOST_NAMED = 10
 _LOST = "the work that it was part of has lost a race or was called off"
 
 
-def resolve_arguments(run_id: str, step_id: StepId, *, may_recur: bool = False) -> str:
-    is_exact = may_recur or step_id.visit != 1
-    return f"{quote(run_id)} {quote(exact_name(run_id, step_id) if is_exact else label(step_id))}"
+def name_to_resolve(state: RunState, step_id: StepId) -> str:
+    """Naming the visit keeps a command that is run late or twice from settling the next visit."""
+    graph = state.graph
+    may_recur = step_id.role == "step" and (graph.is_function or step_id.node in graph.repeated)
+    is_exact = step_id.visit != 1 or (may_recur and state.origin.installation)
+    return exact_name(state.id, step_id) if is_exact else label(step_id)
 
 
 def _arguments(state: RunState, step: Step) -> str:
-    """Naming the visit keeps a command that is run twice from settling the next visit as well."""
-    graph = state.graph
-    may_recur = step.id.role == "step" and (graph.is_function or step.id.node in graph.repeated)
-    return resolve_arguments(state.id, step.id, may_recur=may_recur and bool(state.origin.installation))
+    return f"{quote(state.id)} {quote(name_to_resolve(state, step.id))}"
 
 
 def dead_end(state: RunState) -> str:

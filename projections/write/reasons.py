@@ -86,10 +86,13 @@ def brief(state: RunState) -> str | None:
     return " ".join(sentences) or None
 
 
-def command(verb: str, *arguments: str, step: StepId | None = None, flag: str = "") -> str:
-    """A command in backquotes. With `step`, the one argument is the id of the step's run."""
-    said = [inbox_reasons.resolve_arguments(arguments[0], step)] if step else [*map(quote, arguments)]
-    return f"`{' '.join(['ledgerwork', verb, *said, *([option(flag)] if flag else [])])}`"
+def command(verb: str, *arguments: str, flag: str = "") -> str:
+    """A command in backquotes."""
+    return f"`{' '.join(['ledgerwork', verb, *map(quote, arguments), *([option(flag)] if flag else [])])}`"
+
+
+def resolve_command(state: RunState, step_id: StepId, *, flag: str = "") -> str:
+    return command("resolve", state.id, inbox_reasons.name_to_resolve(state, step_id), flag=flag)
 
 
 def option(name: str) -> str:
@@ -98,7 +101,7 @@ def option(name: str) -> str:
 
 def unsettled(state: RunState, step: Step) -> str:
     """Why this step keeps its run from being retried or forked, as the end of a sentence."""
-    effect, node, resolve = step.effect, label(step.id), command("resolve", state.id, step=step.id)
+    effect, node, resolve = step.effect, label(step.id), resolve_command(state, step.id)
     if effect is None:
         return f"its child run {step.control.child!r} has something unsettled"
     if effect.disputed:

@@ -1,7 +1,6 @@
 """Clients and operators. They interfere at awkward moments, and otherwise do just what a run says that it needs."""
 
 import re
-import shlex
 from collections import Counter
 from contextlib import suppress
 from functools import partial
@@ -16,7 +15,7 @@ from ledgerwork.core.runs.effects import footprints
 from ledgerwork.core.runs.status import exact_name
 from ledgerwork.engine.operations import fork as forking
 from ledgerwork.engine.operations import start
-from ledgerwork.projections.write.inbox_reasons import resolve_arguments
+from ledgerwork.projections.write.inbox_reasons import name_to_resolve
 from ledgerwork.projections.write.reasons import reason
 from ledgerwork.store.schema.rows import InboxRow
 from simulation.clock import MOMENT
@@ -253,7 +252,7 @@ class People:
         if self._world.provider.may_yet_hear_of(step.effect.key):
             return None
         found = self._stands(step)
-        names = shlex.split(resolve_arguments(state.id, step_id))[1], exact_name(state.id, step_id)
+        names = name_to_resolve(state, step_id), exact_name(state.id, step_id)
         requests = (commands.Resolve(name, found and payloads.dump(found), corrects=False) for name in names)
         if any(self.ask(state.id, request) for request in requests):
             if found and step.effect.state == "compensation_failed":  # the person has let it stand

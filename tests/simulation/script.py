@@ -57,7 +57,8 @@ class Script:
             tx.open([self.run_id])
             return tx.apply(self.run_id, request)
 
-        decision = self.database.transact("worker", work)
+        is_ruling = isinstance(request, commands.Resolve | commands.Rule)
+        decision = self.database.transact("operator" if is_ruling else "worker", work)
         events = list(verify(self.database.records[f"run/{self.run_id}"], Head()))
         assert not laws.violations(self.state.graph, events)
         return decision
@@ -83,14 +84,15 @@ class Script:
 
     def replay(self):
         """A new execution of the durable function."""
-        function = self.step("flow")
+        function = self.state.latest(self.state.graph.name)
         step = self._app.handlers()[handler(function.policy, "step")]
         self._executions.append(FunctionLink(self.state, function, step, self._app.limits, Bridge(Wakeups())).execution)
         return self._executions[-1]
 
     def advance(self, kept=None, *, performs=True):
         """One attempt of the durable function, in which it takes one turn and makes that turn's plain calls."""
-        attempt, execution, seen = self.start("flow"), kept or self.replay(), self.state.seq
+        function = self.state.current(self.state.graph.name)
+        attempt, execution, seen = self.start(*function), kept or self.replay(), self.state.seq
         with pytest.raises(StopIteration) as ended:  # only a sync function makes it yield
             next(execution.advance(self.state, attempt))
         turn = ended.value.value

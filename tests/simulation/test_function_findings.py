@@ -285,3 +285,119 @@ def test_a_function_keeps_its_loop_when_a_collection_closes_another_function_on_
     run = Script(app)
     run.advance()
     assert run.state.result.output == b'"done"'
+
+
+def with_an_incident_in_each_visit(app):
+    """The first visit has gone on without a payment that happened. Nobody knows about that of the second."""
+    pay = app.step(lambda: 1, name="pay", effect="idempotent")
+
+    @app.durable
+    async def flow(ctx):
+        with suppress(Exception):
+            await ctx.step(pay)
+        await ctx.continue_as_new()
+
+    run = Script(app)
+    for visit in (1, 2):
+        run.advance()
+        run.end(run.start("pay", visit=visit), "failed")
+        if visit == 1:
+            run.advance()
+            run.ask(commands.Resolve("pay", b"7"))
+    assert [kind for kind, _ in run.inbox] == ["unknown_effect", "wrong_receipt"]
+    return run
+
+
+@pytest.mark.parametrize("receipt", [b"7", None])
+def test_what_may_be_meant_for_one_visit_does_not_settle_another(app, receipt):
+    run = with_an_incident_in_each_visit(app)
+    with pytest.raises(Refused, match=r"2 effects to resolve. Name one, such as 'pay \(visit 1\)'"):
+        run.ask(commands.Resolve("pay", receipt))
+    run.ask(commands.Resolve("pay (visit 2)", b"8"))
+    assert [run.step("pay", visit=visit).effect.receipt for visit in (1, 2)] == [b"7", b"8"]
+
+
+def test_the_command_in_a_refusal_names_the_visit_as_the_inbox_does(app, pay):
+    @app.durable
+    async def flow(ctx):
+        await ctx.step(pay)
+
+    run = Script(app)
+    run.advance()
+    run.lose(run.start("pay"))
+    with pytest.raises(Refused, match=r"`ledgerwork resolve r 'pay \(visit 1\)'`"):
+        run.ask(commands.Retry(None))
+
+
+def after_a_redo_that_could_not_undo(app, *, in_child=False):
+    price = app.step(lambda: 1, name="price")
+    pay = app.step(lambda amount: 1, name="pay", effect="once")
+    pay.compensate(lambda: None)
+
+    @app.durable
+    async def child(ctx, amount):
+        await ctx.step(pay, amount=amount)
+
+    @app.durable(on_dead_end="block")
+    async def flow(ctx):
+        amount = await ctx.step(price)
+        await (ctx.call(child, amount=amount) if in_child else ctx.step(pay, amount=amount))
+        raise ValueError
+
+    run = Script(app)
+    run.advance()
+    run.end(run.start("price"), "succeeded", b"100")
+    run.advance()
+    payer = run.run_id = run.step("child").control.child if in_child else "r"
+    if in_child:
+        run.advance()
+    run.end(run.start("pay"), "succeeded", b"7")
+    if in_child:
+        run.advance()
+    run.run_id = "r"
+    run.advance()
+    run.ask(commands.Retry("price"))
+    run.advance()
+    run.end(run.start("price", visit=2), "succeeded", b"200")
+    run.advance()
+    run.ask(commands.Rule("flow", "redo"))
+    run.run_id = payer
+    run.end(run.start("pay", role="compensation"), "verdict")
+    run.run_id = "r"
+    return run
+
+
+@pytest.mark.parametrize("in_child", [False, True])
+def test_a_function_does_not_go_on_while_the_effect_that_it_is_to_redo_stands(app, in_child):
+    run = after_a_redo_that_could_not_undo(app, in_child=in_child)
+    for _ in range(2):
+        assert run.step("flow").hold
+        assert [kind for kind, _ in run.inbox] == ["compensation_failed", run.step("flow").hold]
+        run.ask(commands.Retry(None))
+    with pytest.raises(Refused, match="First settle the effect of 'pay'"):
+        run.ask(commands.Rule("flow", "accept"))
+
+
+@pytest.mark.parametrize("how", ["compensator", "by hand"])
+def test_a_redo_goes_on_once_the_effect_is_undone_after_all(app, how):
+    run = after_a_redo_that_could_not_undo(app)
+    if how == "by hand":
+        run.ask(commands.Resolve("pay", None))
+    else:
+        run.ask(commands.Retry("pay"))
+        run.ask(commands.Retry(None))
+        with pytest.raises(Refused, match="is being undone"):
+            run.ask(commands.Rule("flow", "keep"))
+        run.end(run.start("pay", role="compensation"), "succeeded")
+    run.advance()
+    assert (run.inbox, run.step("pay", visit=2).inputs) == ([], b'{"amount":200}')
+
+
+@pytest.mark.parametrize(("ruling", "pays_again"), [("keep", False), ("accept", True)])
+def test_an_effect_that_is_left_to_stand_after_a_redo_needs_another_ruling(app, ruling, pays_again):
+    run = after_a_redo_that_could_not_undo(app)
+    run.ask(commands.Resolve("pay", b"7"))
+    assert [kind for kind, _ in run.inbox] == ["inputs_changed"]
+    run.ask(commands.Rule("flow", ruling))
+    run.advance()
+    assert (StepId("pay_2") in run.state.steps, run.state.ending) == (pays_again, None if pays_again else "failed")

@@ -4,7 +4,8 @@
     redo     What stands is undone, and the step goes on as it now asks.
     accept   What stands is left as it is, and the step goes on as it now asks.
 
-A conflict is no failure: the run is blocked, and nothing is compensated unless the ruling says so.
+A conflict is no failure: the run is blocked, and nothing is compensated unless the ruling says so. If an effect cannot
+be undone, the conflict comes back.
 """
 
 from typing import Any
@@ -21,7 +22,7 @@ from ledgerwork.core.runs.decision import Decision
 from ledgerwork.core.runs.effects import footprints
 from ledgerwork.core.runs.reuse import checks
 from ledgerwork.core.runs.state import RunState, Step
-from ledgerwork.core.runs.state.step import target_of
+from ledgerwork.core.runs.state.step import Conflict, target_of
 from ledgerwork.core.runs.status import label, may_keep
 from ledgerwork.core.runs.steps import journal, stored_inputs
 from ledgerwork.core.runs.steps.failure_policy import settle
@@ -122,11 +123,39 @@ def carry_on(d: Decision, step: Step) -> None:
 
 
 def look_again(d: Decision, step: Step) -> None:
-    step = d.about(step.id, StepReopened)
+    conflict, step = step.conflict, d.about(step.id, StepReopened)
     if step.id.role == "check":
         checks.advance(d, step)
-    else:
+    elif step.is_control or not (conflict and _waits_for_undoing(d, step, conflict)):
         _resume(d, step)
+
+
+def _waits_for_undoing(d: Decision, step: Step, conflict: Conflict) -> bool:
+    """Whether a call that a ruling was to undo is not settled yet. If so, the step is in conflict with it again.
+
+    A replay cannot find that by itself, as a check does, because the ruling has released the call. It would perform the
+    new effect beside the old one, or go on with the receipt of an effect that is undone later.
+    """
+    state = d.state
+    asked = [state.steps[target_of(each.id)] for each in state.steps.values() if each.reuse.awaited_by == step.id]
+    left = [part for part in sorted(asked, key=lambda part: part.id) if _is_not_undone_yet(d, part)]
+    if not left or state.halts(step):
+        return False
+    is_whole = len(asked) == 1 and left[0].outer == step.id and left[0].effect  # so it can still be kept
+    digest = conflict.digest if is_whole and conflict.kind == "inputs_changed" else None
+    steps = tuple(part.id for part in left)
+    d.about(step.id, ev.ConflictFound, conflict.sides, kind=conflict.kind, steps=steps, digest=digest)
+    return True
+
+
+def _is_not_undone_yet(d: Decision, call: Step) -> bool:
+    parts = footprints.with_children(d.state, [call], d.relative)
+    return any(part.effect_state == "compensation_failed" or _is_being_undone(run, part) for run, part in parts)
+
+
+def _is_being_undone(state: RunState, step: Step) -> bool:
+    compensation = state.steps.get(step.id._replace(role="compensation"))
+    return compensation is not None and compensation.outcome is None
 
 
 def _resume(d: Decision, step: Step) -> None:
@@ -152,8 +181,10 @@ def _refuse_in_doubt(d: Decision, step: Step) -> None:
         effect, what = part.effect, f"{label(part.id)!r} of run {run.id!r}"
         if part.outcome is None and not (run is d.state and _is_open_wait(part)):
             raise Refused(f"{what} has yet to end. Say how {label(step.id)!r} goes on when it has.")
+        if _is_being_undone(run, part):
+            raise Refused(f"{what} is being undone. Wait until that has ended.")
         if effect and (effect.disputed or effect.state in ("unknown", "compensation_failed")):
-            raise Refused(f"First settle the effect of {what}: {d.wording.command('resolve', run.id, step=part.id)}.")
+            raise Refused(f"First settle the effect of {what}: {d.wording.resolve_command(run, part.id)}.")
 
 
 def _to_undo(d: Decision, step: Step) -> list[Step]:
@@ -163,6 +194,6 @@ def _to_undo(d: Decision, step: Step) -> list[Step]:
     if fixed := next((part for part in (*standing, *inside) if not part.needs_undoing), None):
         raise Refused(
             f"Run {d.state.id!r} cannot undo {label(fixed.id)!r}: it has no compensator for it. Undo it by hand, and "
-            f"then run {d.wording.command('resolve', d.state.id, step=target_of(step.id), flag='not-done')}."
+            f"then run {d.wording.resolve_command(d.state, target_of(step.id), flag='not-done')}."
         )
     return sorted(standing, key=lambda part: (part.ended_seq, part.id), reverse=True)

@@ -24,6 +24,8 @@ from ledgerwork.core.runs.status import exact_name, is_named, label
 from ledgerwork.core.runs.steps import validation
 from ledgerwork.core.runs.steps.failure_policy import confirm, differ, settle
 
+_Test = Callable[[Step], object]
+
 
 def resolve(d: Decision, request: Resolve) -> None:
     state, name = d.state, request.node
@@ -36,9 +38,9 @@ def resolve(d: Decision, request: Resolve) -> None:
     refuse_masks(receipt or payloads.NULL, "The receipt")
     if late := [signal for signal in map(state.steps.__getitem__, state.fifo("signal", name)) if signal.delivery.late]:
         d.about(late[0].id, SignalClosed, request.note, of=int(late[0].id.path), by_person=True)
-    elif step := _one(state, name, named, _is_unsettled):
+    elif step := _one(state, name, named, _is_unsettled, rivals=_takes_a_resolution):
         _settle_effect(d, step, request)
-    elif step := _one(state, name, named, _awaits_ruling):
+    elif step := _one(state, name, named, _awaits_ruling, rivals=_takes_a_resolution):
         if step.conflict and step.conflict.lacks_approval:
             raise _only_accepted(d, step)
         if receipt is not None:
@@ -55,7 +57,8 @@ def resolve(d: Decision, request: Resolve) -> None:
 def rule(d: Decision, request: Rule) -> None:
     state, name = d.state, request.node
     named = _named(state, name)
-    if step := _one(state, name, named, _awaits_ruling):
+    rivals = _may_be_accepted if request.ruling == "accept" else None
+    if step := _one(state, name, named, _awaits_ruling, rivals=rivals):
         if step.conflict and step.conflict.lacks_approval:
             _approve_again(d, step, request)
         else:
@@ -101,11 +104,17 @@ def _named(state: RunState, name: str) -> list[Step]:
     return named
 
 
-def _one(state: RunState, name: str, named: list[Step], fits: Callable[[Step], object]) -> Step | None:
-    """The name must match only one step, since a resolution of the wrong step would record something false."""
-    found = sorted(filter(fits, named), key=lambda step: step.id)
+def _one(state: RunState, name: str, named: list[Step], fits: _Test, *, rivals: _Test | None = None) -> Step | None:
+    """The name must match only one step, since a resolution of the wrong step would record something false.
+
+    `rivals` tells which other visits of that step the request may be meant for, to settle an incident of another kind.
+    """
+    found = [*filter(fits, named)]
+    if rivals and len(found) == 1:
+        meant = found[0].id
+        found += [each for each in named if each.id[:2] == meant[:2] and each.id.visit != meant.visit and rivals(each)]
     if len(found) > 1:
-        first, *others = (step.id for step in found)
+        first, *others = sorted(step.id for step in found)
         is_clear = label(first) not in (name, *map(label, others))
         example = label(first) if is_clear else exact_name(state.id, first)
         count = len(found)
@@ -122,6 +131,14 @@ def _is_unsettled(step: Step) -> bool:
 
 def _awaits_ruling(step: Step) -> bool:
     return step.conflict is not None and step.conflict.ruling is None
+
+
+def _takes_a_resolution(step: Step) -> bool:
+    return _awaits_ruling(step) or step.is_misreported
+
+
+def _may_be_accepted(step: Step) -> bool:
+    return step.is_misreported or step.outbox.missing
 
 
 def _was_set_by_a_person(step: Step) -> bool:
