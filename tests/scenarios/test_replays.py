@@ -311,3 +311,37 @@ def test_a_call_that_was_cut_off_is_not_taken_up_once_other_code_has_paid_in_its
         run.retry()
         driver.drain()
     assert ([item.kind for item in driver.client.inbox()], shop.done) == (["diverged"], ["mail new"])
+
+
+@pytest.mark.parametrize("item", ["ann", "ann again"])
+@pytest.mark.parametrize(("around", "forks"), [("step", 0), ("step", 1), ("step", 2), ("function", 0), ("function", 1)])
+def test_old_code_does_not_repeat_an_undone_call_that_new_code_has_replaced(harness, app, shop, around, item, forks):
+    calls = [("first", shop.book, "ann")]
+
+    def call(ctx):
+        name, step, given = calls[-1]
+        return ctx.step(name, step, item=given)
+
+    async def function(ctx):
+        await call(ctx)
+        await ctx.step(shop.last)
+
+    if around == "step":
+        out = app.step(call, name="out")
+        app.workflow(lambda flow: flow.step(shop.last).after(flow.step(out)), name="job")
+    else:
+        app.durable(function, name="job")
+    world = harness(app)
+    run = world.client.start("job")
+    world.drain()
+    calls.append(("second", shop.mail, "ann"))
+    run.retry()
+    world.drain()
+    assert shop.done == ["book ann", "unbook ann", "mail ann"]
+    calls.append(("first", shop.book, item))
+    if not forks:
+        run.retry("out" if around == "step" else None)
+    for _ in range(forks):
+        run = run.fork("last")
+    world.drain()
+    assert (run.status(), shop.done) == ("blocked", ["book ann", "unbook ann", "mail ann"])

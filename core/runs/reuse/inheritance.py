@@ -5,7 +5,7 @@ itself, so that the fork can undo each, or go on between them. An effect that th
 undo if it fails, gets a visit number below 1.
 """
 
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator
 from typing import Any
 
@@ -14,6 +14,7 @@ from msgspec.structs import replace
 from ledgerwork.core import payloads
 from ledgerwork.core.events import forks as ev
 from ledgerwork.core.events.answers import RequestTaken
+from ledgerwork.core.events.control import InnerReleased
 from ledgerwork.core.events.runs import EffectPassedOver, StepFact, StepId
 from ledgerwork.core.graphs import nodes
 from ledgerwork.core.graphs.expressions import Ref, references
@@ -35,8 +36,6 @@ def facts(state: RunState, kept: Iterable[Step], asked_anew: set[StepId], *, own
         taken |= _take(state, top, asked_anew)
     behind: Counter[tuple[str, str]] = Counter()
     steps = footprints.of_run(state)
-    for step in _overtaken(state, steps, taken):
-        del taken[step.id]
     for step in sorted([*steps, *_as_they_failed(steps, taken)], key=lambda step: (step.ended_seq, step.id)):
         place = step.id[:2]
         if step.id in taken:
@@ -44,17 +43,26 @@ def facts(state: RunState, kept: Iterable[Step], asked_anew: set[StepId], *, own
         elif owned and (_has_effect(step) or (step.control.child and step.policy.compensate and not step.reuse.undone)):
             yield from _left_behind(state, step, step.id._replace(visit=-behind[place]))
             behind[place] += 1
+    for outer, calls in _overtaken(state, steps, taken).items():
+        yield InnerReleased(**outer._asdict(), optional=tuple(calls)), None
 
 
-def _overtaken(state: RunState, steps: list[Step], taken: dict[StepId, bool]) -> list[Step]:
-    """The undone calls that lose their places, since a call on another path may have had the same effect."""
-    calls = [step for step in steps if step.outer and step.id in taken]
-    acted = (
-        call for call in calls if call.control.child or any(map(footprints.stands, footprints.of_call(state, call)))
-    )
-    last_epoch = {call.outer: call.epoch for call in sorted(acted, key=lambda call: call.epoch)}
-    undone = (call for call in calls if call.effect and call.is_spent and len(footprints.of_call(state, call)) == 1)
-    return [call for call in undone if call_of(call).optional or call.epoch < last_epoch.get(call.outer, 0)]
+def _overtaken(state: RunState, steps: list[Step], taken: dict[StepId, bool]) -> dict[StepId, list[StepId]]:
+    """The undone or cancelled calls whose effect a call on another path may have had since, by their outer steps.
+
+    The old run tells these by their epochs, but all that a fork inherits is of one epoch. So it releases them as a
+    ruling does, and none is made again while a later effect that stands has yet to be reached.
+    """
+    calls = [(step.outer, step) for step in steps if step.outer and step.id in taken]
+    acted = {c.id for _, c in calls if c.control.child or any(map(footprints.stands, footprints.of_call(state, c)))}
+    by_epoch = sorted(calls, key=lambda each: each[1].epoch)
+    last_epoch = {outer[:2]: call.epoch for outer, call in by_epoch if call.id in acted}
+    found = defaultdict(list)
+    for outer, call in calls:
+        is_due = call.policy.effect and call.id not in acted and (call.is_spent or call.outcome == "cancelled")
+        if is_due and (call_of(call).optional or call.epoch < last_epoch.get(outer[:2], 0)):
+            found[outer if call.is_call else StepId(*outer[:2])].append(StepId(*call.id[:2]))
+    return found
 
 
 def _as_they_failed(steps: list[Step], taken: dict[StepId, bool]) -> Iterator[Step]:

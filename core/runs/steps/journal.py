@@ -133,7 +133,8 @@ class Journal:
         same_step = [record for record in effects if policy and record.policy.step == policy.step]
         is_once = policy and policy.is_once_only
         others = [each for each in effects if is_once or call_of(each).kept or not self._state.is_superseded(each)]
-        takes_a_place = policy and self._spare.get((name, policy.step))
+        spare = next(iter(self._spare.get((name, policy.step), {}).values()), None) if policy else None
+        takes_a_place = spare and not self._effects_after(spare, spare.epoch)
         passed = required or same_step or (others if policy and policy.effect and not takes_a_place else [])
         if not passed:
             return None
@@ -151,12 +152,14 @@ class Journal:
             return None
         # A step without an effect may call one that has. If it had ended for good, other epochs may have kept it.
         may_be_kept = not (policy.effect or entry.replaces)
-        left, since = call_of(record).optional, max(record.epoch, self._outer.epoch - 1 if may_be_kept else 0)
-        later = (
-            e for e in self._effects.values() if e.epoch > since or (left and call_of(e).seq > call_of(record).seq)
-        )
-        steps = tuple(effect.id for effect in later)
+        steps = self._effects_after(record, max(record.epoch, self._outer.epoch - 1 if may_be_kept else 0))
         return Divergence("diverged", steps) if steps else None
+
+    def _effects_after(self, record: Step, epoch: int) -> tuple[StepId, ...]:
+        """The effects yet to be reached that are from a later epoch, or that followed the call if it is released."""
+        call = call_of(record)
+        later = (e for e in self._effects.values() if e.epoch > epoch or (call.optional and call_of(e).seq > call.seq))
+        return tuple(effect.id for effect in later)
 
     def may_yet_be_reached(self, found: Divergence) -> bool:
         """Whether tasks or threads made these calls, and so may make them in another order."""
