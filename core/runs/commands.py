@@ -156,9 +156,13 @@ class CallOff(Value, frozen=True):
 
 
 class PassOver(Value, frozen=True):
-    """This call, or with no `node` this whole run, has lost a race or was called off."""
+    """This call, or with no `node` this whole run, has lost a race or was called off.
+
+    With `only_failed` the call of the run has failed instead, which may hide the effects of the steps that failed.
+    """
 
     node: str | None = None
+    only_failed: bool = False
 
 
 CallsRequest = InnerStep | CallOff | PassOver | Progress | Spend | SetState | Reply

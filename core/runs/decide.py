@@ -205,6 +205,7 @@ def _recall(d: Decision, request: commands.Recall) -> None:
             interventions.reopen_run(d, None)
         except Refused as refusal:
             assert state.family.parent and state.answers_to
+            races.pass_over(d, commands.PassOver(only_failed=True))  # they may have failed while the parent was ending
             error = own_error("refused", str(refusal))
             d.send(state.answers_to, commands.ChildEnded(state.id, state.family.parent, "failed", error))
 

@@ -9,10 +9,11 @@ from types import SimpleNamespace
 import pytest
 from pydantic import BaseModel
 
-from ledgerwork import Refused
+from ledgerwork import Budget, Refused, RunFailed
 from ledgerwork.core import payloads
 from ledgerwork.core.events.runs import StepId
 from ledgerwork.core.runs import commands
+from ledgerwork.core.runs.state import DEADLINE
 from ledgerwork.core.runs.status import standing
 from ledgerwork.engine.operations.fork import fork
 from simulation.script import Script
@@ -401,3 +402,27 @@ def test_an_effect_that_is_left_to_stand_after_a_redo_needs_another_ruling(app, 
     run.ask(commands.Rule("flow", ruling))
     run.advance()
     assert (StepId("pay_2") in run.state.steps, run.state.ending) == (pays_again, None if pays_again else "failed")
+
+
+def test_an_effect_is_passed_over_if_its_child_cannot_be_retried_and_the_parent_goes_on(app, pay):
+    child = app.workflow(lambda flow: flow.step(pay), name="child")
+
+    @app.durable(budget=Budget(time="1h"))
+    async def flow(ctx):
+        with suppress(RunFailed):
+            await ctx.call(child)
+
+    run = Script(app)
+    run.advance()
+    run.run_id = child_id = run.step("child").control.child
+    paying = run.start("pay")
+    run.run_id = "r"
+    run.start(*DEADLINE)
+    run.run_id = child_id
+    run.end(paying, "unstorable")
+    run.run_id = "r"
+    run.ask(commands.Retry(None))
+    run.advance()
+    run.advance()
+    assert (run.state.finished, standing(run.state)) == ("succeeded", "partial")
+    assert [kind for kind, _ in run.inbox] == ["wrong_receipt"]

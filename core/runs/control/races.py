@@ -15,7 +15,7 @@ from ledgerwork.core.runs.control import failure_edges, waits
 from ledgerwork.core.runs.decision import Decision, own_error
 from ledgerwork.core.runs.effects import footprints
 from ledgerwork.core.runs.state import Step
-from ledgerwork.core.runs.steps.failure_policy import settle, succeed
+from ledgerwork.core.runs.steps.failure_policy import note_passed_over, settle, succeed
 
 # A worker's heartbeat looks for this reason on the attempts that it runs.
 _NOT_AWAITED = own_error("superseded", "It was called off, since nothing waits for its result any more.")
@@ -42,7 +42,12 @@ def call_off(d: Decision, step: Step) -> None:
 
 
 def pass_over(d: Decision, request: commands.PassOver) -> None:
-    if request.node is None:
+    if request.only_failed:
+        for each in footprints.of_run(d.state):
+            if each.control.child and not each.is_borrowed:
+                d.send(each.control.child, request)
+            note_passed_over(d, each)
+    elif request.node is None:
         _pass_over(d, footprints.of_run(d.state))
     elif step := d.state.latest(request.node):
         _pass_over(d, footprints.of_call(d.state, step))
