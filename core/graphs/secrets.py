@@ -1,12 +1,15 @@
 """Which parts of a run's values are secret, although they come in as plain JSON.
 
 Each `SecretStr` that a step takes is traced back to where it enters the run: the input, a signal, a receipt or
-another step's output. It is marked there as it is stored, so no projection ever holds it.
+another step's output. It is marked there as it is stored, so no projection ever holds it. A constant is marked in the
+graph itself.
 """
 
 from collections import defaultdict
 from collections.abc import Iterable
 from typing import assert_never
+
+from msgspec.structs import replace
 
 from ledgerwork.core import payloads, typed
 from ledgerwork.core.errors import InvalidValue
@@ -14,6 +17,7 @@ from ledgerwork.core.graphs import expressions as e
 from ledgerwork.core.graphs import nodes
 from ledgerwork.core.graphs.expressions import INPUT_NODE, Expression, Ref
 from ledgerwork.core.graphs.model import Graph
+from ledgerwork.core.graphs.rewriting import rewritten
 from ledgerwork.core.typed import EACH, Path
 
 # The run's input, in place of a node's name.
@@ -22,13 +26,35 @@ INPUT = ""
 SIGNAL = "(signal) "
 
 
-def origins(graph: Graph, wanted: Iterable[tuple[Expression, Path]]) -> dict[str, tuple[Path, ...]]:
-    """The graph's `secrets`, given the paths into expressions at which secrets are taken."""
+def marked(graph: Graph, wanted: Iterable[tuple[Expression, Path]]) -> Graph:
+    """The graph with its `secrets` and secret constants, given the paths into expressions at which any are taken."""
+    origins, constants = _trace(graph, wanted)
+    if constants:
+        graph = rewritten(graph, lambda part: _concealed(part, constants[id(part)]) if id(part) in constants else part)
+    merged = {name: (*dict.fromkeys([*graph.secrets.get(name, ()), *paths]),) for name, paths in origins.items()}
+    return replace(graph, secrets=graph.secrets | merged) if merged else graph
+
+
+def _concealed(constant: e.Const, paths: list[Path]) -> e.Const:
+    """A boolean stays as it is, like one that is computed from a secret."""
+    value = payloads.load(constant.json)
+    if isinstance(value, bool) or constant is nodes.TRY_AGAIN or (secret := typed.conceal(value, paths)) == value:
+        return constant
+    return e.Const(json=payloads.dump(secret).decode())
+
+
+def _trace(
+    graph: Graph, wanted: Iterable[tuple[Expression, Path]]
+) -> tuple[dict[str, list[Path]], dict[int, list[Path]]]:
+    """The secret paths by the node whose output has them, and by the `id` of the constant that has them."""
     found: defaultdict[tuple[str, str], dict[Path, None]] = defaultdict(dict)
+    constants: defaultdict[int, list[Path]] = defaultdict(list)
     pending = list(wanted)
     while pending:
         expression, path = pending.pop()
-        if isinstance(expression, e.DictOf | e.ListOf):
+        if isinstance(expression, e.Const):
+            constants[id(expression)].append(path)
+        elif isinstance(expression, e.DictOf | e.ListOf):
             items = expression.items.items() if isinstance(expression, e.DictOf) else enumerate(expression.items)
             pending += [(item, path[1:]) for key, item in items if not path or path[0] in (EACH, key)]
         elif isinstance(expression, e.Coalesce):
@@ -38,7 +64,8 @@ def origins(graph: Graph, wanted: Iterable[tuple[Expression, Path]]) -> dict[str
         elif isinstance(expression, e.When):  # its conditions only choose
             pending += [(item, path) for item in (*expression.items[1::2], expression.items[-1])]
         elif isinstance(expression, e.Apply | e.Invoke | e.Let | e.Each):  # every operand is secret
-            pending += [(item, ()) for item in expression.items]
+            is_error = isinstance(expression, e.Apply) and expression.function == "fail"  # but not an error's wording
+            pending += [(item, ()) for item in expression.items if not (is_error and isinstance(item, e.Const))]
         elif isinstance(expression, Ref) and expression.part in ("output", "item", "carry"):
             path = (*expression.keys, *path)[: payloads.UNLIMITED.depth]
             if path not in (known := found[expression.node or INPUT, expression.part]):
@@ -46,7 +73,7 @@ def origins(graph: Graph, wanted: Iterable[tuple[Expression, Path]]) -> dict[str
                 pending += _handed_on(graph, expression, path)
                 node = graph.by_name.get(expression.node or INPUT) if expression.part == "output" else None
                 pending += [(node.fallback, path)] if node and node.fallback else []
-    return {name: tuple(paths) for (name, part), paths in found.items() if part == "output"}
+    return {name: [*paths] for (name, part), paths in found.items() if part == "output"}, constants
 
 
 def _handed_on(graph: Graph, ref: Ref, path: Path) -> list[tuple[Expression, Path]]:

@@ -61,6 +61,46 @@ def test_an_expression_masks_what_it_makes_a_secret_from_and_what_it_makes_from_
     assert got.tokens == [f"Bearer {MARK}"] and MARK not in seen(run) and "grace" in seen(run)
 
 
+LITERALS = {
+    "plain": 'node pay : pay { input { cents = 5  token = "MARK" } }',
+    "computed": 'node pay : pay { input { cents = 5  token = ctx.missing ?? "MARK${ctx.suffix}" } }',
+    "in a transform": """transform terms { cents = 5  token = "MARK" }
+        node pay : pay { input { cents = terms.output.cents  token = terms.output.token } }""",
+    "for an import": 'node pay : Given { input { token = "MARK" } }',
+    "in an import": "node pay : Own { timeout = 1h }",
+}
+
+
+@pytest.mark.parametrize("nodes", LITERALS.values(), ids=LITERALS)
+def test_a_literal_in_a_file_is_masked_if_a_step_takes_it_as_a_secret(site, app, tmp_path, nodes):
+    @app.step(effect="once")
+    def pay(cents: int, token: SecretStr) -> bool:
+        return token.get_secret_value() == MARK
+
+    files = {
+        "given": "graph given { node pay : pay { input { cents = 5  token = ctx.token } } }",
+        "own": f"graph own {{ {LITERALS['plain']} }}",
+        "job": f'import "./given" as Given\nimport "./own" as Own\ngraph job {{ {nodes} }}',
+    }
+    for name, text in files.items():
+        (tmp_path / f"{name}.bloge").write_text(text.replace("MARK", MARK))
+    app.load(tmp_path / "job.bloge")
+    site.worker(app)
+    site.client.start("job", {"missing": None, "suffix": ""}).result(PATIENCE)
+    assert site.sql("select inputs, receipt from ledger") == [({"cents": 5, "token": "*" * 10}, True)]
+    assert MARK not in repr([site.sql(f"select * from {table}") for table in ("runs", "steps")])
+
+
+def test_what_a_files_compensator_takes_as_a_secret_is_masked(world, app, got, shop, tmp_path):
+    (path := tmp_path / "job.bloge").write_text("""graph job {
+        node book : book { compensate : use { input { token = ctx.token } } }
+        node last : last { depends_on = [book] }
+    }""")
+    app.load(path)
+    world.reaches(run := world.serve(app).start("job", {"token": MARK}), "failed")
+    assert got.tokens == [MARK] and MARK not in seen(run)
+
+
 class Pin(BaseModel):
     digits: int
 

@@ -2,17 +2,21 @@
 
 from abc import abstractmethod
 from collections.abc import Callable, Collection, Mapping
-from functools import cached_property
+from functools import cache, cached_property
 from pathlib import Path
 from typing import Any
 
+from msgspec.structs import replace
+
 from ledgerwork.api.authoring.steps import Step
-from ledgerwork.api.authoring.type_checks import Mistake
+from ledgerwork.api.authoring.type_checks import Child, Mistake, TypeCheck
 from ledgerwork.api.authoring.workflows import Workflow
 from ledgerwork.core.errors import InvalidValue, NotFound, suggest
 from ledgerwork.core.formats.bloge.function_calls import PASSING_STEP
+from ledgerwork.core.graphs import secrets
 from ledgerwork.core.graphs.model import Graph
-from ledgerwork.core.graphs.nodes import StepNode
+from ledgerwork.core.graphs.nodes import Call, StepNode
+from ledgerwork.core.graphs.rewriting import rewritten
 from ledgerwork.core.graphs.validator import InvalidWorkflow
 
 
@@ -39,11 +43,15 @@ def read_capped(path: Path, most: int) -> bytes:
         return file.read(most + 1)
 
 
+def _as_child(graph: Graph) -> Child:
+    return Child(secrets=graph.secrets.get(secrets.INPUT, ()))
+
+
 class CompiledWorkflow(Workflow):
     """A workflow whose graph is already compiled, such as a subgraph inside a file."""
 
     def __init__(self, graph: Graph) -> None:
-        self.name, self._graph = graph.name, graph
+        self.name, self._graph, self._child = graph.name, graph, _as_child(graph)
 
     def check(self) -> None:
         """It was checked when it was compiled."""
@@ -90,9 +98,29 @@ class FileWorkflow(CompiledWorkflow):
             step.check()
         self._building = True
         try:
-            return self._compile(self._workflows.get)
+            return self._with_inner_secrets(*self._compile(self._workflows.get))
         finally:
             self._building = False
+
+    def _with_inner_secrets(self, top: Graph, *called: Graph) -> list[Graph]:
+        """Mark the secrets in the graphs that are not the app's, such as imports. That changes their digests."""
+        declared = {member.graph.digest for workflow in self._subgraphs.values() for member in workflow.family}
+        by_digest = {graph.digest: graph for graph in called}
+
+        def linked(part: Any) -> Any:
+            is_known = isinstance(part, Call) and part.graph in by_digest
+            return replace(part, graph=new) if is_known and (new := marked(part.graph).digest) != part.graph else part
+
+        @cache
+        def marked(digest: str) -> Graph:
+            if digest in declared:
+                return by_digest[digest]
+            calls = (node for node in by_digest[digest].by_name.values() if isinstance(node, Call))
+            children = {call.workflow: _as_child(marked(call.graph)) for call in calls if call.graph in by_digest}
+            graph = rewritten(by_digest[digest], linked)
+            return TypeCheck(graph, self._steps.values(), children).with_secrets(graph)
+
+        return [rewritten(top, linked), *(marked(graph.digest) for graph in called)] if called else [top]
 
     def _checked(self, graph: Graph) -> Graph:
         try:

@@ -21,7 +21,7 @@ from ledgerwork.core.errors import PayloadError, suggest
 from ledgerwork.core.graphs import comparisons, nodes, secrets
 from ledgerwork.core.graphs.expressions import Const, DictOf, Expression, ListOf, Operation, Ref, spell, walk
 from ledgerwork.core.graphs.model import Graph
-from ledgerwork.core.graphs.policy import Policy
+from ledgerwork.core.graphs.rewriting import rewritten
 from ledgerwork.core.typed import Path
 
 _KINDS: dict[type, comparisons.Declared] = comparisons.CLASSES | {str: "text"}
@@ -60,12 +60,17 @@ class TypeCheck:
             # A `NameError` tells the caller to try again later: the class may be defined further down its module.
             cause = NameError(str(error)) if isinstance(error, UnreadableAnnotation) else None
             raise Mistake(str(error), where) from cause
-        declared, output = self._annotate((self._graph.nodes, self._graph.output))
-        graph = replace(self._graph, nodes=declared, output=output)
-        return replace(graph, secrets=secrets.origins(graph, self._secrets(graph)))
+        return self.with_secrets(rewritten(self._graph, self._annotate))
+
+    def with_secrets(self, graph: Graph) -> Graph:
+        return secrets.marked(graph, self._secrets(graph))
 
     def _step(self, node: nodes.Node) -> Step[..., Any] | None:
         return self._steps.get((node.policy.step, node.policy.version)) if isinstance(node, nodes.StepNode) else None
+
+    def _undoer(self, node: nodes.StepNode) -> Step[..., Any] | None:
+        undo = node.policy.compensate
+        return self._steps.get((undo.step, undo.version)) if undo else None
 
     def _output_of(self, node: nodes.Node) -> Shape | None:
         if isinstance(node, nodes.Approval):
@@ -94,8 +99,7 @@ class TypeCheck:
             if step.policy.remote:
                 return
             step.check_annotations(node.inputs)
-            undo = node.policy.compensate
-            if node.undo_inputs is not None and undo and (undoer := self._steps.get((undo.step, undo.version))):
+            if node.undo_inputs is not None and (undoer := self._undoer(node)):
                 undoer.function.check_annotations(node.undo_inputs)
         for place, expression, wanted in self._typed_inputs(node):
             self._check_fit(place, expression, wanted)
@@ -146,27 +150,20 @@ class TypeCheck:
             yield from ((value, path) for _, value, shape in self._typed_inputs(node) for path in shape.secrets)
             if isinstance(node, nodes.Call):
                 yield from ((node.input, path) for path in self._children[node.workflow].secrets)
+            elif isinstance(node, nodes.StepNode) and node.undo_inputs and (undoer := self._undoer(node)):
+                for name, value in node.undo_inputs.items():
+                    yield from ((value, path) for path in undoer.function.codec(name).shape.secrets)
 
     def _annotate(self, part: Any) -> Any:
-        """Copy this part of the graph, giving each comparison its type and each reference its JSON keys."""
-        if isinstance(part, tuple):
-            changed = tuple(map(self._annotate, part))
-            return part if all(one is other for one, other in zip(part, changed, strict=True)) else changed
-        if isinstance(part, dict):
-            values = self._annotate(whole := tuple(part.values()))
-            return part if values is whole else dict(zip(part, values, strict=True))
+        """Give a comparison its type, and a reference its JSON keys."""
         if isinstance(part, Ref):
             return self._by_alias(part)
-        if not isinstance(part, Struct) or isinstance(part, Const | Policy):
-            return part
-        fields = {name: getattr(part, name) for name in part.__struct_fields__}
-        changes = {name: new for name, old in fields.items() if (new := self._annotate(old)) is not old}
         if isinstance(part, Operation | nodes.Choice) and part.of in (None, "any"):
             op = part.op if isinstance(part, Operation) else "=="
             kind = self._comparison_type(part.items if isinstance(part, Operation) else (part.on, *part.cases))
             if op in comparisons.ORDERINGS or (op in ("==", "!=") and kind not in ("any", "text")):
-                changes["of"] = kind
-        return replace(part, **changes) if changes else part
+                return replace(part, of=kind)
+        return part
 
     def _by_alias(self, ref: Ref) -> Ref:
         """A model that a remote worker or a person gives as JSON has its fields only under their aliases."""
