@@ -118,7 +118,8 @@ def test_a_worker_and_a_client_outlive_a_migration_that_changes_a_columns_type(s
     site.worker(load.app, lease="1h")
     for n in range(3):
         assert client.start("quick", n).result(PATIENCE) == n
-    site.sql("ALTER TABLE run_states ALTER seq TYPE bigint")
+    [(reader,)] = site.sql("SELECT pg_get_functiondef('runs_as_of'::regproc)")
+    site.sql(f"DROP FUNCTION runs_as_of; ALTER TABLE run_states ALTER seq TYPE bigint; {reader}")
     run = client.start("quick", 3)
     assert (run.result(PATIENCE), outcomes(run)) == (3, [("echo", "succeeded")])
 
@@ -151,7 +152,8 @@ def test_one_host_that_refuses_us_is_no_verdict_while_another_is_away(site, prox
         other.close()
 
 
-def test_a_connection_does_not_keep_the_statements_that_it_needed_once(site, load):
+def test_a_connection_does_not_keep_the_statements_that_it_needed_once(site, load, monkeypatch):
+    monkeypatch.setattr("ledgerwork.store.connections.database._SECONDS_A_PLAN", 0)
     database = Database(find_address(site.url), 1)
     for n in range(250):
         with database.session() as session:
