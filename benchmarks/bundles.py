@@ -74,7 +74,7 @@ def read(url: str, folder: Path | None, mailed: Checkpoint) -> tuple[float, floa
     began = time.perf_counter()
     if folder:
         with (
-            verify(Folder(folder), b64decode(_SIGNER.public_key), [mailed]) as report,
+            verify(Folder(folder), [b64decode(_SIGNER.public_key)], [mailed]) as report,
             Path(os.devnull).open("w") as nowhere,
         ):
             with redirect_stdout(nowhere):

@@ -34,6 +34,8 @@ class AuthorityHistory:
         self._states = [Authority(None, {})]
         self._profiles: list[Profile] = []
         self.proved_since: int | None = None  # an act from before this may lack a proof
+        self._governed_since: int | None = None  # the time of the first profile
+        self._began_with_proofs = False
         with suppress(ImpossibleEvent):  # the check of its stream reports it
             for at, stream, event in sorted([*_dated(profiles), *_dated(database_roles)], key=lambda each: each[0]):
                 self._add(at, stream, event)
@@ -42,6 +44,8 @@ class AuthorityHistory:
         state = self._states[-1]
         if stream == streams.PROFILE:
             self._profiles.append(profile := fold_profile(None, event))
+            if self._governed_since is None:
+                self._governed_since, self._began_with_proofs = at, proof_of(event.refs) is not None
             state = state._replace(profile=profile)
         else:
             state = state._replace(roles=fold_database_roles(state.roles, event))
@@ -58,8 +62,22 @@ class AuthorityHistory:
         """Until a profile is on record, the built-in one is in force, and that is the first to be recorded."""
         return [state.profile or self._profiles[0] for state in self.around(at) if self._profiles]
 
+    def profiles_since(self, at: int) -> list[Profile]:
+        later = self._states[bisect_right(self._times, at) :]
+        return [state.profile or self._profiles[0] for state in later if self._profiles]
+
     def is_before_proofs(self, at: int) -> bool:
         return self.proved_since is None or at < self.proved_since
+
+    def is_old_governance(self, at: int) -> bool:
+        """Whether a governance object, or a decision that rests on one, can be from before there were proofs.
+
+        Every release without proofs recorded a profile together with its first object.
+        """
+        return self.is_before_proofs(at) and not self._began_with_proofs and not self._is_before_profiles(at)
+
+    def _is_before_profiles(self, at: int) -> bool:
+        return self._governed_since is not None and at + _LONGEST_WAIT_US < self._governed_since
 
     def faults(self, records: Sequence[Record], events: Sequence[Event]) -> Iterator[str]:
         """A sentence for each act that is not proved. `events` are those of one stream, from its start."""
@@ -90,9 +108,16 @@ class AuthorityHistory:
         return self._of_act(record, proof, act.creator, b"", event.at)
 
     def _of_act(self, record: Record, proof: Proof | None, identity: str, previous: bytes, at: int) -> str | None:
+        is_decision = record.type == ApprovalDecided.type
         if proof is None:
-            return None if self.is_before_proofs(at) else f"nothing proves that it came from {identity!r}"
+            is_governed = is_decision or record.stream.startswith(streams.SOURCE)
+            is_old = self.is_old_governance(at) if is_governed else self.is_before_proofs(at)
+            return None if is_old else f"nothing proves that it came from {identity!r}"
         states = self.around(at)
+        if is_decision and self._profiles:  # a profile is on record before anyone can decide, or in that transaction
+            if self._is_before_profiles(at):
+                return "it is dated before the first profile, without which nobody can decide"
+            states = [state for state in states if state.profile]
         if record.stream == streams.PROFILE:  # it is judged by the one before it, and the first by its own admins
             before = self._profiles[record.seq - 2] if 1 < record.seq <= len(self._profiles) + 1 else None
             states = [state._replace(profile=before) for state in states]
@@ -183,14 +208,23 @@ class Decisions:
         if object_id not in self._decisions:
             return None
         said = {"run": run_id, "node": fact.node, "path": fact.path, "visit": fact.visit, "params_digest": fact.digest}
-        said["decision"] = "approve" if fact.approved else "reject"
+        said["decision"] = verb = "approve" if fact.approved else "reject"
         role = needs.get(fact.step_id)
         for node, body in self._decisions[object_id]:
             if (node.creator, node.role) == (event.actor, role) and said == {name: body.get(name) for name in said}:
-                profiles = self._history.profiles_around(event.at)
-                holds = any(not self._roles_by(each).doubt(node, frozenset([ANY])) for each in profiles)
-                return None if holds else f"they did not hold the role {role!r}"
+                roles = [self._roles_by(each) for each in self._history.profiles_around(event.at)]
+                if all(each.doubt(node, frozenset([ANY])) for each in roles):
+                    return f"they did not hold the role {role!r}"
+                # Before there were proofs, a grant's limit to actions did not apply to approvals.
+                if proof_of(event.refs) and not any(each.may_decide(node, verb) for each in roles):
+                    return f"they held the role {role!r} without the action {verb!r}"
+                return None
         return f"the DECISION {object_id!r} is another person's, or about something else"
+
+    def counts(self, charter: Source, at: int) -> bool:
+        """Whether a grant or a revocation has had any effect, under the profile of its time or a later one."""
+        nodes = ((profile, admit(*charter, profile)) for profile in self._history.profiles_since(at))
+        return any(isinstance(node, Node) and self._roles_by(profile).counts(node) for profile, node in nodes)
 
     def _roles_by(self, profile: Profile) -> Roles:
         if profile.digest not in self._roles:

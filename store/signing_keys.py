@@ -16,6 +16,8 @@ import msgspec
 from ledgerwork.core.errors import InvalidValue
 from ledgerwork.core.governance.signatures import KEY_BYTES, Signer
 
+SignerOrPath = Signer | str | os.PathLike[str]
+
 KEY_VARIABLE = "LEDGERWORK_SIGNING_KEY"
 # A key's file has about a hundred bytes. The limit keeps a wrong path, such as that of a dump, from being read whole.
 _MAX_FILE_BYTES = 16 * 1024
@@ -28,11 +30,15 @@ class _KeyFile(msgspec.Struct):
     public_key: str = ""
 
 
-def find_signer(given: Signer | None = None) -> Signer | None:
-    """The given signer, else the one in the file that the environment names, if it names one."""
+def find_signer(given: SignerOrPath | None = None) -> Signer | None:
+    """The given signer or the one in the given file, else the one in the file that the environment names, if any."""
+    if isinstance(given, str | os.PathLike):
+        if "seed" in (path := os.fspath(given)) and "{" in path:  # an error about the path would show the key
+            raise InvalidValue("signer= takes the path of a key's file, and not its content.")
+        return _read_signer(Path(path), f"signer= names {path}, which")
     if not isinstance(given, Signer | None):
-        raise InvalidValue(f"signer= must be a Signer, not {type(given).__name__}.")
-    if given or not (path := os.environ.get(KEY_VARIABLE)):
+        raise InvalidValue(f"signer= must be a Signer or the path of a private key, not {type(given).__name__}.")
+    if given or not (path := os.environ.get(KEY_VARIABLE, "")):
         return given
     return _read_signer(Path(path), f"{KEY_VARIABLE} names {path}, which")
 

@@ -1,7 +1,7 @@
 """The statement that `checkpoint` prints, and finding it again in a mail."""
 
 import re
-from base64 import b64decode
+from base64 import b64decode, b64encode
 from datetime import datetime
 from hashlib import sha256
 from typing import Annotated, Literal, Self
@@ -24,6 +24,10 @@ _Time = Annotated[str, msgspec.Meta(pattern=r"\A[0-9]{4}-[0-9]{2}-[0-9]{2}T[0-9:
 _ADDED_BY_MAIL = re.compile(r"[\s>\ufeff]+")
 # Damage to one of these still leaves the other, so that no damaged checkpoint is taken for the text around it.
 _MARKS = (f'"{FORMAT}"', '"complete_until"')
+_OTHER_QUOTES = re.compile(r"[\u201c-\u201f\u00ab\u00bb\u2033\ufffd]|&quot;|&#34;")
+# What is left of a checkpoint whose quotes were changed in some other way, or that is still in base64.
+_TRACE = re.compile(r"complete_until.{1,24}?[0-9]{4}-[0-9]{2}-[0-9]{2}T")
+_IN_BASE64 = [b64encode(mark.encode()[skip:])[:-4].decode() for mark in _MARKS for skip in range(3)]
 _OBJECT = re.compile(r"\{[^{}]*\}")
 
 
@@ -94,10 +98,12 @@ def find_checkpoints(text: str, source: str) -> list[Checkpoint]:
 
     Each matches its own signature, which shows that it arrived whole, and not who made it. Raises if one does not.
     """
-    text = _ADDED_BY_MAIL.sub("", text)
+    text = _OTHER_QUOTES.sub('"', _ADDED_BY_MAIL.sub("", text))
     found = [_read(each, source) for each in _OBJECT.findall(text) if any(mark in each for mark in _MARKS)]
     if len(found) < max(map(text.count, _MARKS)):
         raise InvalidValue(f"A checkpoint in {source} is cut short. Save it again, from its {{ to its }}.")
+    if len(found) < len(_TRACE.findall(text.replace("=", ""))) or any(each in text for each in _IN_BASE64):
+        raise InvalidValue(f"A checkpoint in {source} is encoded or garbled. Save its text again, as it was printed.")
     return sorted(set(found), key=lambda checkpoint: (checkpoint.number, checkpoint.at))
 
 

@@ -10,7 +10,7 @@ from collections.abc import Collection, Iterable
 
 from ledgerwork.core.governance.findings import Note
 from ledgerwork.core.governance.nodes import Node
-from ledgerwork.core.governance.profile import Names, Profile, allows
+from ledgerwork.core.governance.profile import ANY, Names, Profile, allows
 
 _ByHolder = dict[tuple[str, str], list[Node]]
 
@@ -56,11 +56,12 @@ class Roles:
                         pending.append((node.holder, node))
         return list(found.values())
 
-    def _actions(self, node: Node) -> list[Names]:
+    def _actions(self, node: Node, unlisted: Names = frozenset()) -> list[Names]:
+        """`unlisted` stands for the actions of an assignment that lists none."""
         holder = (node.creator, node.role)
         revocations = self._revocations.get(holder, ())
         assigned = self._profile.assignments.get(holder, []) if _covers(None, node, revocations) else []
-        return assigned + [
+        return [listed or unlisted for listed in assigned] + [
             frozenset(each.grant.actions)
             for each in self._grants.get(holder, ())
             if each.grant and _covers(each, node, revocations)
@@ -78,6 +79,17 @@ class Roles:
         if action and not any(allows(listed, action) for listed in actions):
             return Note("AUTHORITY_DENIED", f"{who} holds the role {role} without the action {action}")
         return None
+
+    def may_decide(self, node: Node, verb: str) -> bool:
+        """Whether the creator's role lets them `approve` or `reject` a request. Only a list of actions limits it."""
+        return any(allows(listed, verb) for listed in self._actions(node, frozenset([ANY])))
+
+    def counts(self, charter: Node) -> bool:
+        """Whether a grant or a revocation has any effect."""
+        effective = self._grants if charter.grant else self._revocations
+        return any(
+            each.digest == charter.digest for each in (effective.get(charter.holder, ()) if charter.holder else ())
+        )
 
     def empowers(self, node: Node) -> bool:
         """Whether the object is an authority, provided that it is valid."""

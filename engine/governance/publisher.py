@@ -15,10 +15,11 @@ from ledgerwork.core.governance import Finding, Record, Signer, Standing, Work, 
 from ledgerwork.core.governance.canonical import canonical, parse
 from ledgerwork.core.governance.drafts import Draft, likely_roles, nearest_rule, probe, stream_of
 from ledgerwork.core.governance.index import key
-from ledgerwork.core.governance.nodes import admit
+from ledgerwork.core.governance.nodes import Node, admit
 from ledgerwork.core.governance.overlay import Overlay
 from ledgerwork.core.governance.prerequisites import must_wait, prerequisites, unmet
 from ledgerwork.core.governance.profile import ANY, Lifecycle
+from ledgerwork.core.governance.roles import Roles
 from ledgerwork.core.governance.sources import Source, shortened
 from ledgerwork.core.names import check_addressable
 from ledgerwork.engine.governance.ledger import Ledger
@@ -59,9 +60,14 @@ class Item(NamedTuple):
 
 def holds(ledger: Ledger, identity: str, role: str, work_id: str, action: str | None = None) -> bool:
     """Whether the next object that the identity writes in this work item may be in that role."""
+    roles, node = _next_object(ledger, identity, role, work_id)
+    return not roles.doubt(node, frozenset([ANY]), action)
+
+
+def _next_object(ledger: Ledger, identity: str, role: str, work_id: str) -> tuple[Roles, Node]:
     stream = stream_of(identity, work_id)
     node = probe(identity, role, stream, ledger.index.last_sequence(stream) + 1)
-    return not Overlay(ledger.index, ledger.profile).roles([node]).doubt(node, frozenset([ANY]), action)
+    return Overlay(ledger.index, ledger.profile).roles([node]), node
 
 
 class Author:
@@ -93,6 +99,10 @@ class Author:
 
     def holds(self, role: str, work_id: str, action: str | None = None) -> bool:
         return holds(self.ledger, self.identity, role, work_id, action)
+
+    def may_decide(self, role: str, work_id: str, verb: str) -> bool:
+        roles, node = _next_object(self.ledger, self.identity, role, work_id)
+        return roles.may_decide(node, verb)
 
     def unmet(self, item: Item) -> str | None:
         """Why the work may be neither started nor accepted yet. While its task is contested, each version counts."""

@@ -114,7 +114,10 @@ def _publish_decision(
     place = {"run": state.id, "node": step.node, "path": step.path, "visit": step.visit}
     work_id = state.work_id if state.work_id and author.find(state.work_id) else None
     # A profile need not check who writes a decision, but a request always asks for a role.
-    holds_role = author.holds(role, work_id or "")
+    verb = str(body["decision"])
+    may_decide = author.may_decide(role, work_id or "", verb)
+    holds_role = may_decide or author.holds(role, work_id or "")
     decision = author.publish(Draft(actions.decision_type(author), {**place, **body}, work_id, role))
-    reasons = decision.reasons or [f"{author.identity} has not been given the role {role}"]
-    return decision.id, None if decision.valid and holds_role else f"It does not count: {'; '.join(reasons)}."
+    lack = f"holds the role {role} without the action {verb}" if holds_role else f"has not been given the role {role}"
+    reasons = decision.reasons or [f"{author.identity} {lack}"]
+    return decision.id, None if decision.valid and may_decide else f"It does not count: {'; '.join(reasons)}."

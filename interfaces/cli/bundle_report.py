@@ -89,7 +89,7 @@ def _finding(finding: Finding) -> str:
 def _contents(report: Report, manifest: Manifest) -> Iterator[str]:
     yield f"It holds {coverage(manifest.selection)}, with their children: {count(len(report.runs), 'run')}."
     yield f"It was made at {_time(manifest.made_at)} by {manifest.made_by}, in installation {manifest.installation}."
-    yield "The given key has signed it."
+    yield f"It is signed by the key {report.signed_by}, which you gave."
 
 
 def _approval(approval: Approval) -> Iterator[str]:
@@ -124,7 +124,13 @@ def _proof(proof: Proved | None) -> str:
 def print_json(report: Report) -> None:
     """One object, in which each entry of a list has a line of its own."""
     counts = {"streams": report.streams, "events": report.events, "withheld": report.withheld}
-    head = {"ok": report.ok, **counts, "manifest": _plain(report.manifest), "notes": report.notes}
+    head = {
+        "ok": report.ok,
+        **counts,
+        "manifest": _plain(report.manifest),
+        "signed_by": report.signed_by,
+        "notes": report.notes,
+    }
     lists: Mapping[str, Iterable[object]] = {
         "findings": ({"kind": kind, "stream": name, "detail": detail} for kind, name, detail in report.findings),
         "acknowledged": ({"kind": kind, "stream": name, "detail": text} for kind, name, text in report.acknowledged),

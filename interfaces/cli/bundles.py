@@ -69,16 +69,16 @@ def _workflows(site: Site, wanted: list[str] | None) -> tuple[str, ...] | None:
 
 def verify(
     folder: Annotated[Path, argument("DIR", "The folder that `ledgerwork bundle` wrote.")],
-    public_key: Annotated[Path, option("FILE.pub", "The public half of the key that should have signed it.")],
+    public_key: Annotated[list[Path], option("FILE.pub", "The operator's public key. Repeat it if that was replaced.")],
     against: Annotated[list[Path] | None, option("CHECKPOINT", "A file of checkpoints to match. Repeatable.")] = None,
     as_json: AsJson = False,
 ) -> None:
     """It recomputes the chains, replays each run, and checks the laws and who approved what."""
-    source, key = Folder(folder), read_public_key(public_key)
+    source, keys = Folder(folder), [read_public_key(path) for path in public_key]
     checkpoints = list(dict.fromkeys(each for path in against or () for each in read_checkpoints(path)))
     collect_less_often()
     with ExitStack() as stack:
         with tables.progress("Verifying events", lambda: 0) as advance:
-            report = stack.enter_context(verify_bundle(source, key, progress=advance, against=checkpoints))
+            report = stack.enter_context(verify_bundle(source, keys, progress=advance, against=checkpoints))
         (bundle_report.print_json if as_json else bundle_report.print_text)(report)
     raise typer.Exit(0 if report.ok else 1)

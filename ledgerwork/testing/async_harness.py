@@ -12,7 +12,7 @@ from ledgerwork.api.client.client import Client
 from ledgerwork.api.client.questions import Question
 from ledgerwork.api.client.watcher import Watcher
 from ledgerwork.core.durations import Duration
-from ledgerwork.core.governance import Signer
+from ledgerwork.store.signing_keys import SignerOrPath
 from ledgerwork.testing.harness import NO_DEPS, Harness
 from ledgerwork.testing.memory import TESTER
 
@@ -29,7 +29,7 @@ class AsyncHarness:
         self._one_at_a_time = asyncio.Lock()
         self.client = self.client_as(TESTER)
 
-    def client_as(self, identity: str, *, signer: Signer | None = None) -> AsyncClient:
+    def client_as(self, identity: str, *, signer: SignerOrPath | None = None) -> AsyncClient:
         return _Client(self, self._harness.client_as(identity, signer=signer))
 
     @property

@@ -34,6 +34,7 @@ from ledgerwork.projections.evidence import Survey
 from ledgerwork.projections.read.governance import GovernanceReads
 from ledgerwork.projections.read.reads import Reads
 from ledgerwork.projections.write.rows import Rows
+from ledgerwork.store.signing_keys import SignerOrPath, find_signer
 from ledgerwork.testing.chunks import MemoryChunks
 from ledgerwork.testing.memory import TESTER, Memory, MemoryEngine
 from ledgerwork.testing.reads import MemoryReads
@@ -89,9 +90,9 @@ class Harness:
         self._clockwork = Clockwork(engine, [*app.schedules])
         self.client = self.client_as(TESTER)
 
-    def client_as(self, identity: str, *, signer: Signer | None = None) -> Client:
+    def client_as(self, identity: str, *, signer: SignerOrPath | None = None) -> Client:
         """Another client. Any of them may answer approvals until a role is granted or revoked, or a profile is set."""
-        return _Client(self, identity, signer)
+        return _Client(self, identity, None if signer is None else find_signer(signer))
 
     @property
     def now(self) -> datetime:

@@ -35,7 +35,7 @@ class Against:
     """The verifier calls `see` for each stream, with its records up to any that does not verify, and then `finish`."""
 
     def __init__(
-        self, reader: Reader, report: Report, scratch: Scratch, public_key: bytes, given: Sequence[Checkpoint]
+        self, reader: Reader, report: Report, scratch: Scratch, keys: Sequence[bytes], given: Sequence[Checkpoint]
     ) -> None:
         self._reader, self._report = reader, report
         self._scope = Scope(reader.manifest.selection, self._next_carried)
@@ -47,9 +47,12 @@ class Against:
 
         if not given:
             report.notes.append("Without --against, history that the operator rewrote and signed again would pass.")
-        signed = [checkpoint for checkpoint in given if checkpoint.is_signed_by(public_key)]
-        for checkpoint in (each for each in given if not each.is_signed_by(public_key)):
-            self._find(_name(checkpoint), f"The given key has not signed it. Its key is {checkpoint.public_key}.")
+        signed = [checkpoint for checkpoint in given if any(map(checkpoint.is_signed_by, keys))]
+        for checkpoint in sorted({*given} - {*signed}, key=lambda each: (each.number, each.at)):
+            advice = "If the operator has replaced their key, give --public-key for each."
+            self._find(
+                _name(checkpoint), f"The given key has not signed it. Its key is {checkpoint.public_key}. {advice}"
+            )
         self._read(max((checkpoint.number for checkpoint in signed), default=0))
         matched = {each for each in signed if self._chain[each.number - 1 : each.number] == [each]}
         for checkpoint in (each for each in signed if each not in matched):

@@ -132,7 +132,7 @@ class Approvals:
         origin = approval.inherited_from or ""
         is_traceable = not origin or self._report.runs.first(origin)  # or else a note says that it is unchecked
         if (claim := pending.inherited) and claim[1] is None:
-            yield from () if history.is_before_proofs(approval.requested_at) else [("unproved", OLD_INHERITANCE)]
+            yield from () if history.is_old_governance(approval.requested_at) else [("unproved", OLD_INHERITANCE)]
         elif claim and is_traceable:
             fault = inheritance_fault(claim, lambda each: self._given.first(repr((origin, each))))
             yield from [("unproved", fault)] if fault else ()

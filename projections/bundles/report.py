@@ -86,6 +86,7 @@ class Report:
 
     def __init__(self, scratch: Scratch) -> None:
         self.manifest: Manifest | None = None
+        self.signed_by: str | None = None  # which of the given keys, in base64
         self.streams = self.events = self.withheld = 0
         self.findings, self.acknowledged = scratch.table(Finding), scratch.table(Finding)
         self.runs, self.approvals, self.acts = scratch.table(Run), scratch.table(Approval), scratch.table(Act)

@@ -5,6 +5,7 @@ database roles, the graphs, the profiles and the quarantines before the runs, an
 What a later stream needs of an earlier one waits on disk.
 """
 
+from base64 import b64encode
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
 from functools import lru_cache
@@ -40,7 +41,7 @@ _MOST_IDLE_ITEMS = 1_000_000
 @contextmanager
 def verify(
     source: Source,
-    public_key: bytes,
+    public_keys: Sequence[bytes],
     against: Sequence[Checkpoint] = (),
     progress: Progress | None = None,
 ) -> Iterator[Report]:
@@ -48,12 +49,12 @@ def verify(
     with opened() as scratch:
         report = Report(scratch)
         try:
-            reader = Reader(source, public_key, report.add)
+            reader = Reader(source, public_keys, report.add)
         except Unusable as unusable:
             report.add(unusable.finding)
         else:
-            report.manifest = reader.manifest
-            _Verifier(reader, report, scratch, Against(reader, report, scratch, public_key, against)).run(progress)
+            report.manifest, report.signed_by = reader.manifest, b64encode(reader.signed_by).decode()
+            _Verifier(reader, report, scratch, Against(reader, report, scratch, public_keys, against)).run(progress)
         yield report
 
 

@@ -5,7 +5,7 @@ until the manifest's signature has been checked.
 """
 
 from base64 import b64encode
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import suppress
 from hashlib import sha256
 from itertools import groupby
@@ -56,9 +56,9 @@ class _Claims(msgspec.Struct):
 class Reader:
     """Raises `Unusable`. Every other finding is given to `report`."""
 
-    def __init__(self, source: Source, public_key: bytes, report: Callable[[Finding], object]) -> None:
+    def __init__(self, source: Source, public_keys: Sequence[bytes], report: Callable[[Finding], object]) -> None:
         self._source, self.report = source, report
-        self.manifest = _manifest(source, public_key)
+        self.manifest, self.signed_by = _manifest(source, public_keys)
         self._unread = set(self.manifest.files)
 
     def heads(self) -> Iterator[Listed]:
@@ -130,11 +130,13 @@ class Reader:
             self.report(Finding("file", ".", f"The bundle's files cannot be listed: {error.strerror}."))
 
 
-def _manifest(source: Source, public_key: bytes) -> Manifest:
+def _manifest(source: Source, public_keys: Sequence[bytes]) -> tuple[Manifest, bytes]:
+    """The manifest, and the key that has signed it."""
     text = _small_file(source, bundles.MANIFEST, bundles.MAX_MANIFEST_BYTES)
     signature = _small_file(source, bundles.SIGNATURE, _MAX_SIGNATURE_BYTES)
-    if not verifies(public_key, signature.decode("ascii", "replace").strip(), bundles.statement(text)):
-        raise Unusable("signature", bundles.MANIFEST, _why_unsigned(text, public_key))
+    signed = signature.decode("ascii", "replace").strip(), bundles.statement(text)
+    if not (signed_by := next((key for key in public_keys if verifies(key, *signed)), None)):
+        raise Unusable("signature", bundles.MANIFEST, _why_unsigned(text, public_keys))
     try:
         claims = msgspec.json.decode(text, type=_Claims)
         if claims.format == bundles.FORMAT and claims.version > bundles.VERSION:
@@ -146,12 +148,13 @@ def _manifest(source: Source, public_key: bytes) -> Manifest:
         raise Unusable("file", bundles.MANIFEST, "It is not the manifest of a bundle.")
     if not {bundles.HEADS, bundles.EVENTS} <= manifest.files.keys():
         raise Unusable("file", bundles.MANIFEST, f"It does not cover both {bundles.HEADS} and {bundles.EVENTS}.")
-    return manifest
+    return manifest, signed_by
 
 
-def _why_unsigned(text: bytes, public_key: bytes) -> str:
+def _why_unsigned(text: bytes, public_keys: Sequence[bytes]) -> str:
     with suppress(*_MALFORMED):
-        if (claimed := msgspec.json.decode(text, type=_Claims).public_key) != b64encode(public_key).decode():
+        claimed = msgspec.json.decode(text, type=_Claims).public_key
+        if claimed not in (b64encode(key).decode() for key in public_keys):
             return f"The given key has not signed it. It says that its key is {shorten(claimed, 60)}."
     return f"It does not match the signature in {bundles.SIGNATURE}: one of the two has been changed.{_converted(text)}"
 

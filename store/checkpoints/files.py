@@ -1,11 +1,11 @@
 """Reading printed checkpoints from a file, however it was saved."""
 
 import json
-from email import message_from_bytes
 from pathlib import Path
 
 from ledgerwork.core.checkpoints.statement import Checkpoint, find_checkpoints
 from ledgerwork.core.errors import InvalidValue
+from ledgerwork.store.checkpoints.mail import text_of
 
 # Room for the checkpoints of ninety years of nights.
 MAX_FILE_BYTES = 16 * 1024 * 1024
@@ -26,16 +26,6 @@ def checkpoints_in(data: bytes, path: Path) -> list[Checkpoint]:
         raise InvalidValue(f"{path} is a file of saved heads, which only `audit --against` reads, and only in UTF-8.")
     if len(data) > MAX_FILE_BYTES:
         raise InvalidValue(f"{path} has more than {MAX_FILE_BYTES:,} bytes, so it is no file of checkpoints.")
-    if not (found := find_checkpoints(_unpacked(data) or text, str(path))):
+    if not (found := find_checkpoints(text_of(data), str(path))):
         raise InvalidValue(f"{path} holds no checkpoint, as `ledgerwork checkpoint` prints one.")
     return found
-
-
-def _unpacked(data: bytes) -> str:
-    """The decoded parts, if the file is a whole mail as it was sent."""
-    try:
-        mail = message_from_bytes(data)
-        parts = [part.get_payload(decode=True) for part in mail.walk()] if "MIME-Version" in mail else []
-    except RecursionError:
-        return ""
-    return "\n".join(part.decode(errors="replace") for part in parts if isinstance(part, bytes))

@@ -8,12 +8,14 @@ import pytest
 
 from ledgerwork import App, Context, Refused, Unproved
 from ledgerwork.core.events import catalog, channels, conflicts, control, proofs, recovery, runs
+from ledgerwork.core.events.chain import Head, seal
 from ledgerwork.core.events.governance import ProfileSet
-from ledgerwork.core.events.model import KNOWN
+from ledgerwork.core.events.model import KNOWN, Event, Reference
 from ledgerwork.core.events.proofs import DatabaseRoleSet, Proof
 from ledgerwork.core.events.tokens import SignedIn, TokenCreated, TokenRevoked
 from ledgerwork.core.governance import Profile, build_object, builtin_profile
 from ledgerwork.core.governance.sources import Source, pack, source_stream
+from ledgerwork.core.proofs import AuthorityHistory
 from ledgerwork.engine.operations import signins, tokens
 from ledgerwork.engine.operations.audit import audit
 from ledgerwork.store import log
@@ -319,13 +321,44 @@ def test_the_audit_quarantines_an_approval_that_the_owner_has_forged(site, login
     site.client.acknowledge("p", "We know who did it.")
 
 
-def test_the_audit_finds_a_raw_approval_by_someone_who_lacks_the_role(site, logins, worker_role):
+@pytest.mark.parametrize("said", ["did not hold the role 'finance'", "without the action 'approve'"])
+def test_the_audit_finds_a_raw_approval_by_someone_who_lacks_the_role(site, logins, worker_role, said):
+    if "action" in said:
+        site.client.grant("mal", "finance", actions=["reject"])
     site.audited, role, fact = False, logins.role("mal"), decision_on_the_payout(site)
     body = {"run": "p", **fact.step_id._asdict(), "decision": "approve", "params_digest": fact.digest}
     decision = logins.client(role, "mal").publish("DECISION", body, role="finance")
     assert logins.insert(role, logins.sealed("run/p", fact, "mal", Proof("role", role), decision=decision.id))
     [finding] = audit(site.engine).findings
-    assert (finding.kind, "did not hold the role 'finance'" in finding.detail) == ("unproved", True)
+    assert (finding.kind, said in finding.detail) == ("unproved", True)
+
+
+@pytest.mark.parametrize("proof", [None, Proof("owner", "postgres")])
+def test_a_decision_cannot_be_dated_before_the_first_profile(site, logins, worker_role, proof):
+    records = site.engine.read(lambda session: log.read(session, {"profile": 0}))["profile"]
+    history, fact = AuthorityHistory(records, []), decision_on_the_payout(site)
+    for seconds, is_possible in {5: proof is not None, 61: False}.items():
+        refs = (Reference("proved_by", "owner/postgres"),) if proof else ()
+        event = Event(fact, records[0].at - seconds * 10**6, "fay", None, refs)
+        assert any(history.faults([seal("run/old", Head(), event, b"")], [event])) != is_possible
+
+
+def test_a_role_that_is_limited_to_actions_decides_only_what_it_lists(site, logins, worker_role):
+    site.client.grant("ivy", "finance", actions=["archive"])
+    site.client.grant("ned", "finance", actions=[])
+    site.client.grant("rex", "finance", actions=["reject"])
+    profile = site.client.profile().document
+    profile["extensions"]["assignments"] += [
+        {"identity": "ari", "role": "finance", "actions": ["archive"]},
+        {"identity": "una", "role": "finance"},
+    ]
+    site.client.set_profile(Profile(profile))
+    for identity in ("ivy", "ned", "rex", "ari"):
+        with pytest.raises(Refused, match=f"{identity} holds the role finance without the action approve"):
+            logins.client(logins.role(identity), identity).run("p").approve("approval")
+    assert paid == []
+    logins.client(logins.role("una"), "una").run("p").approve("approval")
+    assert site.client.run("p").result(PATIENCE) == "una"
 
 
 def test_an_approval_cannot_succeed_without_a_decision(site, logins, worker_role):

@@ -1,6 +1,9 @@
+import base64
+import html
 import json
 import textwrap
 from email.message import EmailMessage
+from itertools import product
 
 import pytest
 
@@ -21,6 +24,18 @@ def mail(text, encoding):
     return bytes(message)
 
 
+def attached(data, kind="application/octet-stream"):
+    message = EmailMessage()
+    message["Subject"] = "ledgerwork-checkpoint"
+    message.set_content("It is attached. Look at its complete_until.")
+    message.add_attachment(data, *kind.split("/"), filename="ledgerwork-checkpoint.txt")
+    return bytes(message)
+
+
+def curled(text):
+    return text.replace('{"', "{\u201c").replace(',"', ",\u201c").replace('"', "\u201d")
+
+
 SAVED_AS = {
     "printed": lambda text: f"{text}\n".encode(),
     "notepad": lambda text: f"{text}\r\n".encode("utf-8-sig"),
@@ -29,6 +44,12 @@ SAVED_AS = {
     "quoted": lambda text: "\r\n> ".join(["Grüße {ann}:", *textwrap.wrap(text, 23), "--"]).encode("latin-1"),
     "quoted-printable mail": lambda text: mail(text, "quoted-printable"),
     "base64 mail": lambda text: mail(text, "base64"),
+    "8bit mail": lambda text: mail(text, "8bit"),
+    "curly quotes": lambda text: f"{curled(text)}\n".encode(),
+    "curly quotes from Windows": lambda text: f"{curled(text)}\n".encode("cp1252"),
+    "HTML mail": lambda text: attached(f"<p>{html.escape(text).replace(',', ',<wbr>')}</p>".encode(), "text/html"),
+    "attachment": lambda text: attached(text.encode("utf-16")),
+    "attached mail": lambda text: attached(mail(text, "quoted-printable")),
 }
 
 
@@ -48,6 +69,25 @@ def test_a_checkpoint_reads_however_it_was_saved_or_mailed(read, save):
 
 def test_a_file_may_hold_several_in_any_order(read):
     assert read("\n".join(each.to_json() for each in (SECOND, FIRST, SECOND)).encode()) == [FIRST, SECOND]
+
+
+@pytest.mark.parametrize(("separator", "line_end"), [(b"", b"\r\n"), (b"\nFrom op Sat Jan  2 09:00:00 2027\n", b"\n")])
+def test_each_of_several_mails_is_read_in_its_own_encoding(read, separator, line_end):
+    ways = [name for name in SAVED_AS if name not in ("powershell", "notepad", "quoted", "sorted")]
+    first, second = ({name: SAVED_AS[name](each.to_json()) for name in ways} for each in (FIRST, SECOND))
+    for one, other in product(ways, repeat=2):
+        data = separator + first[one] + separator + second[other]
+        assert read(data.replace(b"\n", line_end)) == [FIRST, SECOND], (one, other)
+
+
+def test_what_looks_like_a_checkpoint_is_never_skipped(read):
+    text = SECOND.to_json().encode()
+    encoded = [base64.encodebytes(b" " * shift + text) for shift in range(3)]
+    quoted = mail(text.decode(), "base64").replace(b"\n", b"\n> ")
+    for later in (*encoded, quoted, text.replace(b'"', b"'"), text.replace(b'"', b'\\"'), text.replace(b'"', b"=22")):
+        for earlier in (SAVED_AS["printed"], SAVED_AS["8bit mail"]):
+            with pytest.raises(InvalidValue, match="A checkpoint in"):
+                read(earlier(FIRST.to_json()) + b"> " + later)
 
 
 def test_a_checkpoint_that_is_cut_or_changed_anywhere_is_refused_even_beside_a_whole_one(read):

@@ -26,7 +26,7 @@ def test_both_halves_of_a_key_read_however_they_were_saved(tmp_path, monkeypatch
     for path in (private, public):
         path.write_bytes(save(path.read_text()))
     monkeypatch.setenv(KEY_VARIABLE, str(private))
-    assert read_signer(private) == find_signer() == signer
+    assert read_signer(private) == find_signer() == find_signer(private) == find_signer(str(private)) == signer
     assert read_public_key(public) == b64decode(signer.public_key)
 
 

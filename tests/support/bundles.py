@@ -50,7 +50,7 @@ class Bundle:
 
     def check(self, against=()):
         """The report, with its lists in memory."""
-        with verify(Folder(self.folder), PUBLIC_KEY, against) as report:
+        with verify(Folder(self.folder), [PUBLIC_KEY], against) as report:
             lists = ("findings", "acknowledged", "runs", "approvals", "acts")
             return SimpleNamespace(**vars(report) | {name: list(getattr(report, name)) for name in lists})
 

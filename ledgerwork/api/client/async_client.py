@@ -21,8 +21,8 @@ from ledgerwork.api.client.work import WorkItem
 from ledgerwork.api.codecs import decoder
 from ledgerwork.api.streams import Chunk
 from ledgerwork.core.durations import Duration
-from ledgerwork.core.governance import Signer
 from ledgerwork.core.size_limits import Limits
+from ledgerwork.store.signing_keys import SignerOrPath
 
 P = ParamSpec("P")
 T = TypeVar("T")
@@ -184,7 +184,7 @@ class AsyncClient:
         schema: str | None = None,
         pool_size: int = 4,
         limits: Limits | None = None,
-        signer: Signer | None = None,
+        signer: SignerOrPath | None = None,
     ) -> None:
         self._wrap(Client(url, identity, schema=schema, pool_size=pool_size, limits=limits, signer=signer))
 

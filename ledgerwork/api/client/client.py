@@ -21,7 +21,6 @@ from ledgerwork.api.client.starts import Debounce, ManyOptions, SignalOptions, S
 from ledgerwork.api.client.watcher import ListeningWatcher, Watcher
 from ledgerwork.core.errors import InvalidValue, NotFound
 from ledgerwork.core.filters import Chosen, Wanted, choose, parts, texts
-from ledgerwork.core.governance import Signer
 from ledgerwork.core.graphs.model import OUTBOX, Graph
 from ledgerwork.core.graphs.nodes import shown
 from ledgerwork.core.labels import Labels, check_labels
@@ -40,7 +39,7 @@ from ledgerwork.projections.read.reads import Reads
 from ledgerwork.projections.read.rows import STANDINGS, STATUSES, InboxItem, RunInfo
 from ledgerwork.store.connections.database import Database
 from ledgerwork.store.connections.settings import find_address, find_identity, find_limits
-from ledgerwork.store.signing_keys import find_signer
+from ledgerwork.store.signing_keys import SignerOrPath, find_signer
 
 if TYPE_CHECKING:  # it imports SQLAlchemy
     from ledgerwork.projections.read.paging import Query
@@ -54,7 +53,7 @@ class Client(FleetClient, GovernanceClient, MaintenanceClient):
 
     `url` defaults to LEDGERWORK_DATABASE_URL, then to the local database if that is running. `identity`
     is recorded on all that the client does, and defaults to LEDGERWORK_IDENTITY, then to the user's name.
-    `signer` signs its acts and what it publishes. It defaults to the key in the file that LEDGERWORK_SIGNING_KEY names.
+    `signer`, a key or its path, signs its acts and what it publishes. It defaults to LEDGERWORK_SIGNING_KEY.
     """
 
     def __init__(
@@ -65,7 +64,7 @@ class Client(FleetClient, GovernanceClient, MaintenanceClient):
         schema: str | None = None,
         pool_size: int = 4,
         limits: Limits | None = None,
-        signer: Signer | None = None,
+        signer: SignerOrPath | None = None,
     ) -> None:
         self.identity, self._signer = find_identity(identity), find_signer(signer)
         database = Database(find_address(url, schema), positive_int(pool_size, "pool_size"))

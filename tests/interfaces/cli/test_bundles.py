@@ -72,3 +72,11 @@ def test_a_role_that_can_only_read_can_write_a_bundle(site, cli):
         cli("db-role", role := logins.role(), "--read-only")
         cli("bundle", "out", "--key", "key", "--database-url", logins.url(role))
     assert "tester granted finance to fay" in cli("verify", "out", "--public-key", "key.pub").stdout
+
+
+def test_a_bundle_passes_with_both_keys_after_the_operator_has_replaced_theirs(site, cli, report):
+    (site.folder / "mailed").write_text("".join(cli("checkpoint", "--key", key).stdout for key in ("key", "other")))
+    cli("bundle", "out", "--key", "other")
+    verify = ("verify", "out", "--against", "mailed", "--public-key", "other.pub")
+    assert "give --public-key for each" in cli(*verify, code=1).stdout
+    assert report(*verify, "--public-key", "key.pub")["signed_by"] in (site.folder / "other.pub").read_text()

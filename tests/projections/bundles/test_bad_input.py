@@ -24,7 +24,7 @@ ODD = [None, True, -1, 0, 2**31, 10**9, 10**30, 1.5, "", "\0", "\x1b[2J\n", "../
 
 def passes(bundle):
     """Verify it, and print the report in both forms."""
-    with verify(Folder(bundle.folder), PUBLIC_KEY) as report:
+    with verify(Folder(bundle.folder), [PUBLIC_KEY]) as report:
         bundle_report.print_text(report)
         bundle_report.print_json(report)
         return report.ok
