@@ -118,8 +118,7 @@ def test_a_worker_and_a_client_outlive_a_migration_that_changes_a_columns_type(s
     site.worker(load.app, lease="1h")
     for n in range(3):
         assert client.start("quick", n).result(PATIENCE) == n
-    [(reader,)] = site.sql("SELECT pg_get_functiondef('runs_as_of'::regproc)")
-    site.sql(f"DROP FUNCTION runs_as_of; ALTER TABLE run_states ALTER seq TYPE bigint; {reader}")
+    site.sql("DROP FUNCTION runs_as_of; DROP VIEW approvals; ALTER TABLE run_states ALTER seq TYPE bigint")
     run = client.start("quick", 3)
     assert (run.result(PATIENCE), outcomes(run)) == (3, [("echo", "succeeded")])
 
