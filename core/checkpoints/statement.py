@@ -31,10 +31,11 @@ _IN_BASE64 = [b64encode(mark.encode()[skip:])[:-4].decode() for mark in _MARKS f
 _OBJECT = re.compile(r"\{[^{}]*\}")
 
 
-class Checkpoint(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
+class Checkpoint(msgspec.Struct, frozen=True, forbid_unknown_fields=True, omit_defaults=True):
     """The tree had `size` leaves and this `root`. It covers each event that is dated before `complete_until`.
 
     `previous` is the digest of the checkpoint before. A file of saved heads ends in one that is not signed.
+    `backdated` counts the streams with new events that are dated before the `complete_until` of the one before.
     """
 
     format: Literal["ledgerwork-checkpoint"]
@@ -48,6 +49,7 @@ class Checkpoint(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
     previous: _Hex
     public_key: _Base64
     signature: _Base64
+    backdated: _Count = 0
 
     def __post_init__(self) -> None:
         for time in (self.at, self.complete_until):
@@ -86,7 +88,8 @@ class Checkpoint(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
         return msgspec.json.encode(self).decode()
 
     def _signed_text(self) -> str:
-        return "".join(f"{field}\n" for field in astuple(self)[:-1])
+        *fields, _, backdated = astuple(self)
+        return "".join(f"{field}\n" for field in (*fields, *([backdated] if backdated else [])))
 
 
 class _Version(msgspec.Struct):

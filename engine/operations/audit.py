@@ -16,6 +16,7 @@ from ledgerwork.projections.cache import Cache
 from ledgerwork.projections.loader import Loader
 from ledgerwork.projections.read import audits
 from ledgerwork.projections.verify import governance, runs, scan
+from ledgerwork.projections.verify.coverage import Coverage
 from ledgerwork.projections.verify.proofs import Authorities
 from ledgerwork.projections.verify.runs import Finding
 from ledgerwork.store import log, permits
@@ -42,19 +43,28 @@ def audit(
     engine: Engine,
     *,
     against: Iterable[tuple[str, Head]] = (),
+    coverage: Coverage | None = None,
     save: Callable[[str, Head], object] | None = None,
     progress: scan.Progress | None = None,
 ) -> AuditReport:
-    """Safe while workers run. `against` are heads saved earlier, and `save` is given today's."""
+    """Safe while workers run. `against` are heads saved earlier, and `save` is given today's.
+
+    If the heads fill a `coverage` as they are read, events that were added since with an earlier date are found too.
+    """
     engine.read(lambda session: None)  # refuses a schema of another release
     report, cache = AuditReport(), Cache(_GRAPH_CACHE_BYTES)
     saved = _Saved()
     findings = _compare_with_saved(engine, map(saved.note, against))
     collect_less_often()
     check = partial(_check, engine, cache, Authorities())
-    for portion, (found, heads) in scan.overlapped(check, scan.portions(engine.database)):
+    for portion, (found, records) in scan.overlapped(check, scan.portions(engine.database)):
         for finding in found:
             findings.setdefault((finding.stream, finding.detail if finding.kind == "law" else ""), finding)
+        for stream, of_stream in records.items():
+            known = findings.get((stream, ""))
+            if coverage and (not known or known.kind == "tables") and (detail := coverage.objection(stream, of_stream)):
+                findings[stream, ""] = Finding("broken", stream, detail)
+        heads = {stream: of_stream[-1].head for stream, of_stream in records.items()}
         saved.compare(heads)
         report.streams += len(portion)
         report.events += sum(portion.values())
@@ -123,10 +133,8 @@ def record(engine: Engine, report: AuditReport, seconds: float, *, against: bool
     engine.try_once(lambda tx: tx.record(audits.stream_at(tx.now), finished), engine.database.patience)
 
 
-def _check(
-    engine: Engine, cache: Cache, authorities: Authorities, portion: dict[str, int]
-) -> tuple[list[Finding], dict[str, Head]]:
-    def check(session: Session) -> tuple[list[Finding], dict[str, Head]]:
+def _check(engine: Engine, cache: Cache, authorities: Authorities, portion: dict[str, int]) -> runs.Checked:
+    def check(session: Session) -> runs.Checked:
         return runs.check(Loader(session, cache), portion, authorities.history(session))
 
     return engine.read(check, snapshot=True)

@@ -8,6 +8,7 @@ from functools import partial
 from itertools import groupby
 
 import msgspec
+from msgspec.structs import replace
 
 from ledgerwork.core.checkpoints import proof
 from ledgerwork.core.checkpoints.leaves import FOR_GOOD, Leaf, kind_of, salt_of, workflow_in
@@ -23,6 +24,7 @@ from ledgerwork.core.governance.schema import BadObject, check_shape
 from ledgerwork.core.governance.signatures import Signer
 from ledgerwork.core.governance.sources import fold_source
 from ledgerwork.engine.engine import Engine
+from ledgerwork.projections.verify.coverage import Coverage
 from ledgerwork.projections.verify.scan import batched
 from ledgerwork.store import installation, log
 from ledgerwork.store.checkpoints import changes, tree
@@ -39,10 +41,11 @@ _BEGIN = """BEGIN ISOLATION LEVEL REPEATABLE READ; SET LOCAL statement_timeout =
 """
 
 
-def checkpoint(engine: Engine, signer: Signer) -> Checkpoint:
+def checkpoint(engine: Engine, signer: Signer, backdated: list[str] | None = None) -> Checkpoint:
     """Add the heads that have changed to the tree, and sign it. It is safe while workers run, and holds none up.
 
     The checkpoint has committed when this returns. If the answer to that commit is lost, another one is made.
+    The streams that it counts as `backdated` are added to that list.
     """
     engine.read(_require_rights)
     with closing(Database(engine.database.address, 1, Bounds(_LONGEST_SECONDS))) as database:
@@ -52,8 +55,10 @@ def checkpoint(engine: Engine, signer: Signer) -> Checkpoint:
                 changes.summarize(session)
                 complete_until = changes.complete_until(session)
                 session.execute(_BEGIN)
-                made = _extend(session, signer, complete_until)
+                made, found = _extend(session, signer, complete_until)
                 session.commit()
+                if backdated is not None:
+                    backdated.extend(found)
                 return made
 
         def patience(error: DatabaseUnavailable, seconds: float) -> bool:
@@ -78,7 +83,7 @@ def _require_rights(session: Session) -> None:
         )
 
 
-def _extend(session: Session, signer: Signer, complete_until: int) -> Checkpoint:
+def _extend(session: Session, signer: Signer, complete_until: int) -> tuple[Checkpoint, list[str]]:
     now, cursor = log.now(session), changes.cursor(session)
     last, secret, since = tree.last(session) or (None, os.urandom(_SECRET_BYTES), None)
     frontier = Frontier()
@@ -86,19 +91,23 @@ def _extend(session: Session, signer: Signer, complete_until: int) -> Checkpoint
         frontier.add(*subtree)
     if (frontier.size, frontier.root().hex()) != (last.size, last.root) if last else frontier.size:
         raise BadProof("the tree is not the one that the last of them signed")
-    for batch in batched(_leaves(session, secret, changes.heads(session, since, cursor)), _LEAVES_A_WRITE):
+    horizon, backdated = last.horizon if last else 0, list[str]()
+    leaves = _leaves(session, secret, changes.heads(session, since, cursor, horizon), backdated)
+    for batch in batched(leaves, _LEAVES_A_WRITE):
         first = frontier.size
         tree.add_leaves(session, first, [(leaf, frontier.add(0, leaf.digest())) for leaf in batch])
-    complete_until = max(complete_until, last.horizon if last else 0)
-    made = Checkpoint.after(last, frontier, now, complete_until, installation.read(session))
-    tree.add_checkpoint(session, signed := made.signed(signer), secret, cursor)
-    return signed
+    made = Checkpoint.after(last, frontier, now, max(complete_until, horizon), installation.read(session))
+    signed = replace(made, backdated=len(backdated)).signed(signer)
+    tree.add_checkpoint(session, signed, secret, cursor)
+    return signed, backdated
 
 
-def _leaves(session: Session, secret: bytes, heads: Iterable[changes.Changed]) -> Iterator[Leaf]:
+def _leaves(session: Session, secret: bytes, heads: Iterable[changes.Changed], backdated: list[str]) -> Iterator[Leaf]:
     for _, of_kind in groupby(heads, lambda changed: kind_of(changed.stream)):
         revocations = []
-        for stream, seq, hash_, started, start, may_revoke in of_kind:
+        for stream, seq, hash_, started, start, may_revoke, is_backdated in of_kind:
+            if is_backdated:
+                backdated.append(stream)
             leaf = Leaf(stream, seq, hash_, started, workflow_in(start), salt_of(secret, stream))
             if may_revoke and _is_revocation(session, stream):
                 revocations.append(leaf._replace(started=FOR_GOOD))
@@ -114,7 +123,9 @@ def _is_revocation(session: Session, stream: str) -> bool:
     return False
 
 
-def heads_of(engine: Engine, given: Sequence[Checkpoint]) -> Iterator[tuple[str, Head]]:
+def heads_of(
+    engine: Engine, given: Sequence[Checkpoint], coverage: Coverage | None = None
+) -> Iterator[tuple[str, Head]]:
     """Each head that the checkpoints commit to, oldest first. Act on none before the end: it may raise `BadProof`.
 
     The tree keeps the heads of a stream that was damaged. Those from before its quarantine last changed are left out,
@@ -126,7 +137,8 @@ def heads_of(engine: Engine, given: Sequence[Checkpoint]) -> Iterator[tuple[str,
     _require_among(engine, given, stored)
     starts = [0, *(checkpoint.size for checkpoint in stored)]
     current_from = {stream: starts[bisect_right(starts, position) - 1] for stream, position in quarantines.items()}
-    leaves = (entry for entry in proof.checked(_entries(engine, stored)) if isinstance(entry, Leaf))
+    entries = proof.checked(_entries(engine, stored))
+    leaves = (entry for entry in (coverage.noting(entries) if coverage else entries) if isinstance(entry, Leaf))
     for position, leaf in enumerate(leaves):
         if position >= current_from.get(leaf.stream, 0):
             yield leaf.stream, leaf.head

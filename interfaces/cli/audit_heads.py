@@ -3,17 +3,18 @@
 A file of saved heads is a checkpoint that nobody has signed, together with its leaves, so it needs neither a key nor
 the tables of checkpoints. It is JSON lines:
 
-    {"format":"ledgerwork-heads","version":2,"saved_at":"..."}
+    {"format":"ledgerwork-heads","version":2,"saved_at":"...","horizon":"..."}
     {"stream":"run/order-42","seq":9,"hash":"..."}
     {"format":"ledgerwork-checkpoint",...,"size":1,"root":"...",...}
 
 A mismatch quarantines a stream for good, so a damaged file must not be mistaken for a damaged log. The root detects
-that. A file of version 1 ends in a count and a plain digest instead.
+that, and `horizon` repeats `complete_until`, which the root does not cover. A file of version 1 ends in a count and a
+plain digest instead.
 """
 
 import os
 from codecs import BOM_UTF8
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager, suppress
 from datetime import UTC, datetime
 from functools import partial
@@ -29,11 +30,12 @@ from ledgerwork.core.checkpoints import proof
 from ledgerwork.core.checkpoints.leaves import Leaf
 from ledgerwork.core.checkpoints.merkle import Frontier
 from ledgerwork.core.checkpoints.proof import BadProof, Entry
-from ledgerwork.core.checkpoints.statement import Checkpoint
+from ledgerwork.core.checkpoints.statement import Checkpoint, spell_time
 from ledgerwork.core.durations import from_datetime
 from ledgerwork.core.errors import InvalidValue, Refused
 from ledgerwork.core.events.chain import Head
 from ledgerwork.engine.engine import Engine
+from ledgerwork.projections.verify.coverage import Coverage
 from ledgerwork.store import log
 from ledgerwork.store.checkpoints.files import MAX_FILE_BYTES, checkpoints_in
 
@@ -49,6 +51,7 @@ class _Header(msgspec.Struct):
     format: str
     version: int
     saved_at: str = ""
+    horizon: str = spell_time(0)
 
 
 class _FirstTrailer(msgspec.Struct):
@@ -67,17 +70,23 @@ def _file_errors(doing: str) -> Iterator[None]:
 
 
 class Writer:
-    """Writes to a temporary file beside `path`, which `finish` renames atomically."""
+    """Writes to a temporary file beside `path`, which `finish` renames atomically.
 
-    def __init__(self, path: Path) -> None:
+    `complete_until` gives a time before which every event has committed. It is asked before any head is read.
+    """
+
+    def __init__(self, path: Path, complete_until: Callable[[], int] = lambda: 0) -> None:
         self._path, self._tree, self._doing = path, Frontier(), f"saved in {path}"
         with _file_errors(self._doing):
             if path.exists() and not path.is_file():
                 raise InvalidValue(f"The heads cannot be saved in {path}: it is not a regular file.")
+        self._horizon = complete_until()
+        with _file_errors(self._doing):
             self._draft = path.resolve().with_name(f".heads-{os.urandom(6).hex()}.tmp")
             self._file = self._draft.open("xb")
         self._saved_at = datetime.now(UTC)
-        self._write(msgspec.json.encode(_Header(FORMAT, VERSION, self._saved_at.isoformat(timespec="seconds"))))
+        header = _Header(FORMAT, VERSION, self._saved_at.isoformat(timespec="seconds"), spell_time(self._horizon))
+        self._write(msgspec.json.encode(header))
 
     def add(self, stream: str, head: Head) -> None:
         leaf = Leaf(stream, *head)
@@ -87,7 +96,7 @@ class Writer:
     def finish(self, *, replace: bool) -> Path:
         """Rename the file and return its path. Unless `replace`, an existing file is kept as evidence."""
         path = self._path if replace or not self._path.exists() else Path(f"{self._path}.failed")
-        self._write(proof.encode(Checkpoint.after(None, self._tree, from_datetime(self._saved_at))))
+        self._write(proof.encode(Checkpoint.after(None, self._tree, from_datetime(self._saved_at), self._horizon)))
         with _file_errors(self._doing):
             self._file.flush()
             os.fsync(self._file.fileno())
@@ -108,7 +117,7 @@ class Writer:
 
 
 @contextmanager
-def reading(path: Path) -> Iterator[Heads | list[Checkpoint]]:
+def reading(path: Path, coverage: Coverage | None = None) -> Iterator[Heads | list[Checkpoint]]:
     """Yield the saved heads, or the printed checkpoints. The file is read once, since it may be a pipe.
 
     Damage may raise only after the last of the heads, so act on none before then.
@@ -130,12 +139,13 @@ def reading(path: Path) -> Iterator[Heads | list[Checkpoint]]:
             raise InvalidValue(f"{path} has version {header.version}, and this release reads {VERSION}. Upgrade.")
         else:
             with TextIOWrapper(file, "utf-8") as text:
-                yield _heads(path, enumerate(text, start.count(b"\n") + 1), header.version)
+                yield _heads(path, enumerate(text, start.count(b"\n") + 1), header, coverage)
 
 
-def _heads(path: Path, numbered: Iterable[tuple[int, str]], version: int) -> Heads:
+def _heads(path: Path, numbered: Iterable[tuple[int, str]], header: _Header, coverage: Coverage | None) -> Heads:
     lines = ((number, text) for number, text in numbered if text.strip())
-    entries = proof.checked(_entries(lines)) if version > 1 else _first_entries(lines)
+    entries = proof.checked(_entries(lines, header)) if header.version > 1 else _first_entries(lines)
+    entries = coverage.noting(entries) if coverage else entries
     try:
         with _file_errors(f"read from {path}"):
             yield from ((entry.stream, entry.head) for entry in entries if isinstance(entry, Leaf))
@@ -147,12 +157,14 @@ def _heads(path: Path, numbered: Iterable[tuple[int, str]], version: int) -> Hea
         ) from None
 
 
-def _entries(lines: Iterator[tuple[int, str]]) -> Iterator[Entry]:
+def _entries(lines: Iterator[tuple[int, str]], header: _Header) -> Iterator[Entry]:
     for number, text in lines:
         if not isinstance(entry := proof.decode(text), Leaf | Checkpoint):
             raise BadProof(f"it is malformed or cut short at line {number}")
         yield entry
         if isinstance(entry, Checkpoint):
+            if entry.complete_until != header.horizon:
+                raise BadProof("its first and last lines differ in `complete_until`")
             return
     raise BadProof("it is cut short, and its last line is missing")
 

@@ -16,6 +16,9 @@ from ledgerwork.engine.operations.rebuild import rebuild as run_rebuild
 from ledgerwork.interfaces.cli import audit_heads, output, tables
 from ledgerwork.interfaces.cli.command import AsJson, Site, command, option
 from ledgerwork.interfaces.cli.output import count
+from ledgerwork.projections.verify.coverage import Coverage
+from ledgerwork.store.bundles import scratch
+from ledgerwork.store.checkpoints import changes
 from ledgerwork.store.log import estimated_events
 
 _ADVICE = {
@@ -39,18 +42,26 @@ def audit(
     ] = None,
     as_json: AsJson = False,
 ) -> None:
-    """A broken stream is quarantined. Only --against shows a cut tail, a deleted stream or a recomputed chain.
-    The result goes on record, for the console.
+    """A broken stream is quarantined. Only --against shows a cut tail, a deleted stream, a recomputed chain or a
+    backdated event. The result goes on record, for the console.
     """
     with ExitStack() as stack:
-        earlier = stack.enter_context(audit_heads.reading(against)) if against else iter(())
+        coverage = Coverage(stack.enter_context(scratch.opened())) if against else None
+        earlier = stack.enter_context(audit_heads.reading(against, coverage)) if against else iter(())
         if isinstance(earlier, list) and against and save and save.exists() and save.samefile(against):
             raise InvalidValue(f"--save would overwrite the checkpoint in {against}. Save the heads in another file.")
-        writer = stack.enter_context(audit_heads.Writer(save)) if save else None
         engine, began = site.engine, time.monotonic()
+        complete_until = partial(engine.read, changes.complete_until_anywhere)
+        writer = stack.enter_context(audit_heads.Writer(save, complete_until)) if save else None
         with tables.progress("Auditing events", partial(engine.read, estimated_events)) as advance:
-            ours = heads_of(engine, earlier) if isinstance(earlier, list) else audit_heads.of_this_log(engine, earlier)
-            report = run_audit(engine, against=ours, save=writer.add if writer else None, progress=advance)
+            ours = (
+                heads_of(engine, earlier, coverage)
+                if isinstance(earlier, list)
+                else audit_heads.of_this_log(engine, earlier)
+            )
+            report = run_audit(
+                engine, against=ours, coverage=coverage, save=writer.add if writer else None, progress=advance
+            )
         saved = writer.finish(replace=report.ok) if writer else None
     try:
         record(engine, report, time.monotonic() - began, against=against is not None)

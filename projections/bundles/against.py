@@ -5,15 +5,17 @@ the proof before it trustworthy, and the rest is ignored. The proof is read firs
 """
 
 from collections.abc import Iterator, Sequence
+from itertools import pairwise
 from typing import NamedTuple
 
 from ledgerwork.core.bundles import Finding
 from ledgerwork.core.checkpoints import proof
+from ledgerwork.core.checkpoints.backdating import any_time, first_backdated
 from ledgerwork.core.checkpoints.leaves import Leaf, SealedLeaf, SortKey
 from ledgerwork.core.checkpoints.merkle import Subtree
 from ledgerwork.core.checkpoints.proof import BadProof, Entry
 from ledgerwork.core.checkpoints.scope import FILE, FIRST_KEY, LAST_KEY, Scope
-from ledgerwork.core.checkpoints.statement import Checkpoint, spell_time
+from ledgerwork.core.checkpoints.statement import Checkpoint
 from ledgerwork.core.events.chain import Record
 from ledgerwork.core.events.streams import RUN, SOURCE
 from ledgerwork.projections.bundles.report import Report
@@ -58,7 +60,7 @@ class Against:
         for checkpoint in (each for each in signed if each not in matched):
             self._find(_name(checkpoint), self._why_unmatched(checkpoint))
         del self._chain[max((checkpoint.number for checkpoint in matched), default=0) :]
-        self._horizons = [-(2**63), *(checkpoint.horizon for checkpoint in self._chain)]  # by number
+        self._horizons = [checkpoint.horizon for checkpoint in self._chain]
 
     def _find(self, name: str, detail: str, kind: str = "checkpoint") -> None:
         self._report.add(Finding(kind, name, detail))
@@ -133,15 +135,10 @@ class Against:
                 return f"{stream} has been cut short: {had}, and the bundle has {len(records):,} that verify."
             if leaf.seq < 1 or records[leaf.seq - 1].hash != leaf.hash:
                 return f"{stream} has been rewritten: event {leaf.seq} is not the one that checkpoint {number} has."
-        covered = 0
-        # Each event must be dated after the last checkpoint that lacks it.
-        for lacking, end in [*((number - 1, leaf.seq) for number, leaf in leaves), (len(self._chain), len(records))]:
-            horizon, added = self._horizons[lacking], records[covered:end]
-            if early := next((record for record in added if record.at < horizon), None):
-                dated = f"Event {early.seq} of {stream} is dated {_time(early.at)}"
-                return f"{dated}, and checkpoint {lacking}, which is complete until {_time(horizon)}, does not have it."
-            covered = max(covered, end)
-        self._later_events += len(added)
+        heads = [(number, leaf.seq) for number, leaf in leaves]
+        if backdated := first_backdated(records, heads, self._horizons):
+            return backdated.sentence()
+        self._later_events += len(records) - max((seq for _, seq in heads), default=0)
         return None
 
     def finish(self) -> None:
@@ -154,13 +151,29 @@ class Against:
         for number, sealed in self._sealed:
             is_demanded = number <= len(self._chain) and self._scope.demands(sealed)
             if is_demanded and _is_new(self._judged_tags, sealed.tag.hex()):
-                what = {RUN: f"A run that started at {_time(sealed.started)}", SOURCE: "A revocation"}
+                what = {RUN: f"A run that started at {any_time(sealed.started)}", SOURCE: "A revocation"}
                 detail = f"{what.get(sealed.kind, sealed.kind)} has been left out. The bundle withholds its name."
                 self._find(f"checkpoint {number}", detail, "missing")
         for gap in self._gaps:
             if gap.number <= len(self._chain):
                 self._check_gap(gap)
+        for before, checkpoint in pairwise(self._chain):
+            if checkpoint.backdated:
+                self._tell_of_backdating(before, checkpoint)
         self._note()
+
+    def _tell_of_backdating(self, before: Checkpoint, checkpoint: Checkpoint) -> None:
+        """Such a stream was written between the two. Its date may put it outside a period that it belongs to."""
+        selection = self._reader.manifest.selection
+        said = (
+            f"Streams in which checkpoint {checkpoint.number} found events that were added after "
+            f"{before.complete_until}, with an earlier date: {checkpoint.backdated:,}."
+        )
+        is_earlier = selection.since is not None and checkpoint.made_at < selection.since
+        if is_earlier or (selection.until is not None and selection.until <= before.horizon):
+            self._report.notes.append(said)
+        else:
+            self._find(_name(checkpoint), f"{said} A bundle without --since or --workflow names the runs among them.")
 
     def _check_gap(self, gap: _Gap) -> None:
         if (key := self._scope.next_key(gap.low)) is None or key > gap.high:
@@ -208,10 +221,3 @@ def _name(checkpoint: Checkpoint) -> str:
 
 def _sortable(key: SortKey) -> str:
     return f"{key[0]}\0{key[1] + 2**63:020d}"
-
-
-def _time(instant: int) -> str:
-    try:
-        return spell_time(instant)
-    except OverflowError:
-        return "an impossible time"

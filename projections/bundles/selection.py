@@ -12,6 +12,7 @@ import msgspec
 
 from ledgerwork.core import payloads
 from ledgerwork.core.bundles import Selection
+from ledgerwork.core.checkpoints.proof import BadProof
 from ledgerwork.core.errors import StreamError
 from ledgerwork.core.events import chain
 from ledgerwork.core.events.chain import Head, Record
@@ -26,6 +27,7 @@ from ledgerwork.core.governance.sources import fold_source, source_number, sourc
 from ledgerwork.core.graphs.model import OUTBOX
 from ledgerwork.projections.verify import scan
 from ledgerwork.store import bulk, erasure, log
+from ledgerwork.store.checkpoints import tree
 from ledgerwork.store.connections.session import Session
 
 _STREAMS_A_QUERY = 2000
@@ -39,10 +41,13 @@ def _within(column: str) -> str:
 
 
 # Index: events_pkey, for all but `_IN_TABLE`.
-_STARTS = f"""SELECT stream, CASE WHEN {_within("at")} THEN data::text END FROM {{s}}.events
+_UNCOVERED = f"""at < {bulk.to_instant("%(horizon)s")}
+    AND NOT EXISTS (SELECT FROM {{s}}.checkpoint_leaves l WHERE l.stream = e.stream OFFSET 0)"""
+_CHOSEN = f"({_within('at')} OR {_UNCOVERED})"
+_STARTS = f"""SELECT stream, CASE WHEN {_CHOSEN} THEN data::text END FROM {{s}}.events e
     WHERE stream > %(after)s AND stream < '{RUN[:-1]}0' AND seq = 1 ORDER BY stream LIMIT {_STREAMS_A_QUERY}"""
 _STARTS_OF = f"""SELECT stream, data::text FROM unnest({bulk.TEXTS}) wanted,
-    LATERAL (SELECT * FROM {{s}}.events WHERE stream = wanted AND seq = 1 OFFSET 0) e WHERE {_within("at")}"""
+    LATERAL (SELECT * FROM {{s}}.events WHERE stream = wanted AND seq = 1 OFFSET 0) e WHERE {_CHOSEN}"""
 _IN_TABLE = f"""SELECT id, workflow FROM {{s}}.run_states
     WHERE {_within("created_at")} AND (%(subject)s::text IS NULL OR subject = %(subject)s)"""
 _LINKS = f"""SELECT stream, type, data::text FROM unnest({bulk.TEXTS}) wanted,
@@ -131,7 +136,7 @@ def _started(session: Session, selection: Selection) -> Iterator[tuple[str, str]
     period: dict[str, Any] = {"since": selection.since, "until": selection.until}
     for run_id, workflow in session.execute(_IN_TABLE, subject=selection.subject, **period):
         yield RUN + run_id, workflow
-    after = RUN
+    after, period["horizon"] = RUN, _horizon(session, selection)
     if selection.subject is None:
         while rows := session.execute(_STARTS, after=after, **period):
             yield from ((stream, _names_in(data).workflow) for stream, data in rows if data is not None)
@@ -141,6 +146,15 @@ def _started(session: Session, selection: Selection) -> Iterator[tuple[str, str]
         rows = session.execute(_STARTS_OF, texts=bulk.encode(names), **period)
         yield from ((stream, _names_in(data).workflow) for stream, data in rows if stream.startswith(RUN))
         after = names[-1]
+
+
+def _horizon(session: Session, selection: Selection) -> int | None:
+    """The last checkpoint's, if the period goes on after it. A run that this lacks began later, whatever its date."""
+    with suppress(BadProof):
+        last = tree.last(session)
+        if last and (selection.until is None or selection.until > last.checkpoint.horizon):
+            return last.checkpoint.horizon
+    return None
 
 
 def _links(session: Session, streams: Collection[str]) -> Iterator[tuple[str, str, _Names]]:

@@ -48,6 +48,8 @@ class Finding(NamedTuple):
     detail: str
 
 
+Checked = tuple[list[Finding], dict[str, list[Record]]]
+
 # Heartbeats, limits and pauses move these without an event, so they are left out of the comparison.
 _MOVING = {
     "lease_until": "CASE WHEN outcome IS NOT NULL THEN lease_until END",
@@ -77,8 +79,8 @@ _SHOWN_AS = {RunRow: "runs", StepRow: "steps", AttemptRow: "attempts", InboxRow:
 _SHOWN_AS |= {TransitionRow: "run_transitions", LedgerRow: "ledger", ApprovalRow: "approvals"}
 
 
-def check(loader: Loader, names: Collection[str], authority: AuthorityHistory) -> tuple[list[Finding], dict[str, Head]]:
-    """The findings about these streams, and their heads. The session must be in a snapshot."""
+def check(loader: Loader, names: Collection[str], authority: AuthorityHistory) -> Checked:
+    """The findings about these streams, and their records. The session must be in a snapshot."""
     session = loader.session
     session.execute("SET LOCAL enable_bitmapscan = off")  # the index has each stream in order already
     # A deleted stream has no events to be found by, only its quarantine.
@@ -115,7 +117,7 @@ def check(loader: Loader, names: Collection[str], authority: AuthorityHistory) -
             sound.append(run_id)
     findings += [finding for name in names for finding in unerased(name, records.get(name, []))]
     findings += _differences(session, comparable, expected, snapshots.wrong(loader, sound, records))
-    return findings, {name: records[name][-1].head for name in names if name in records}
+    return findings, {name: records[name] for name in names if name in records}
 
 
 def judge_quarantine(name: str, quarantine: Quarantine, records: list[Record], *, verifies: bool) -> Finding:

@@ -42,6 +42,7 @@ class Changed(NamedTuple):
     started: int
     start: str | None
     may_revoke: bool
+    is_backdated: bool
 
 
 # When a quarantine changes, its stream gets a leaf in any case, which stands for the stream from then on.
@@ -50,7 +51,11 @@ _HEADS = f"""
 DECLARE changed NO SCROLL CURSOR FOR
 WITH written AS ($written),
      settled AS (SELECT substr(stream, {len(QUARANTINE) + 1}) FROM written WHERE starts_with(stream, '{QUARANTINE}'))
-SELECT c.stream, last.seq, last.hash, first.* FROM (
+SELECT c.stream, last.seq, last.hash, first.*, (
+    SELECT min(at) FROM (SELECT at FROM {{s}}.events WHERE $has_horizon AND stream = c.stream AND seq > (
+        SELECT coalesce(max(seq), 0) FROM (SELECT seq FROM {{s}}.checkpoint_leaves WHERE stream = c.stream OFFSET 0) l
+    ) OFFSET 0) uncovered
+) < {bulk.to_instant("$horizon")} IS TRUE FROM (
     SELECT stream, false FROM written WHERE stream NOT IN (TABLE settled) UNION ALL SELECT *, true FROM settled
 ) c(stream, is_settled),
 LATERAL (SELECT seq, hash FROM {{s}}.events WHERE stream = c.stream ORDER BY seq DESC LIMIT 1) last,
@@ -88,6 +93,11 @@ def complete_until(session: Session) -> int:
     return min([now, *(began or 0 for began in users.values())])
 
 
+def complete_until_anywhere(session: Session) -> int:
+    """Like `complete_until`, on a server that may be a standby. That cannot tell what it has yet to receive."""
+    return 0 if session.execute("SELECT pg_is_in_recovery()")[0][0] else complete_until(session)
+
+
 def summarize(session: Session) -> None:
     """Bring the index of stamps up to date, if this role may and no vacuum is in the way. Vacuum does it otherwise."""
     with suppress(Contended):
@@ -103,8 +113,11 @@ def cursor(session: Session) -> Cursor:
     return Cursor(installation.home(session), *session.execute(ids)[0])
 
 
-def heads(session: Session, since: Cursor | None, now: Cursor) -> Iterator[Changed]:
-    """The heads that the tree lacks, in the order of their leaves. The session must be in a snapshot."""
+def heads(session: Session, since: Cursor | None, now: Cursor, horizon: int = 0) -> Iterator[Changed]:
+    """The heads that the tree lacks, in the order of their leaves. The session must be in a snapshot.
+
+    `horizon` is the time until which the tree is complete.
+    """
     written = "SELECT DISTINCT stream FROM {s}.events"
     if since and since.home == now.home and 0 < now.written_by - since.oldest_open < _STAMPS and _stamps(session):
         low, high = since.oldest_open % _STAMPS, now.written_by % _STAMPS
@@ -112,7 +125,8 @@ def heads(session: Session, since: Cursor | None, now: Cursor) -> Iterator[Chang
         # Without the offset, the planner may walk the whole primary key for the sake of its order.
         written = f"SELECT DISTINCT stream FROM (SELECT stream FROM {{s}}.events WHERE {stamped} OFFSET 0) e"
     session.execute("SET LOCAL enable_seqscan = off; SET LOCAL cursor_tuple_fraction = 1; SET LOCAL jit = off")
-    session.execute(_HEADS.replace("$written", written))
+    query = _HEADS.replace("$has_horizon", str(bool(horizon))).replace("$horizon", str(horizon))
+    session.execute(query.replace("$written", written))
     while rows := session.execute(f"FETCH {_HEADS_A_FETCH} FROM changed"):
         yield from map(Changed._make, rows)
 

@@ -3,14 +3,13 @@
 import pytest
 
 from ledgerwork import Client, Refused
-from ledgerwork.engine.operations.audit import audit
-from ledgerwork.engine.operations.checkpoints import checkpoint, heads_of
+from ledgerwork.engine.operations.checkpoints import checkpoint
 from ledgerwork.ops.local_database import find_programs
 from ledgerwork.workers.runtime.registration import register
 from setups.servers import Pair, as_role, run, sql
 from setups.shop import APP, app, customers, more
 from support.bundles import SIGNER, write
-from support.checkpoints import make, make_whole
+from support.checkpoints import audit_against, make, make_whole
 from support.waiting import until
 
 
@@ -22,7 +21,7 @@ def ready(servers, url):
 
 def against(site, *mailed):
     return [
-        *audit(site.engine, against=heads_of(site.engine, mailed)).findings,
+        *audit_against(site, *mailed),
         *write(site).check(against=mailed).findings,
     ]
 

@@ -3,8 +3,11 @@
 import os
 
 from ledgerwork.core.events.chain import Head, seal, verify
+from ledgerwork.engine.operations.audit import audit
 from ledgerwork.engine.operations.checkpoints import checkpoint, heads_of
+from ledgerwork.projections.verify.coverage import Coverage
 from ledgerwork.store import bulk, log
+from ledgerwork.store.bundles import scratch
 from support.bundles import SIGNER
 
 
@@ -20,11 +23,17 @@ def make_whole(site):
     return made
 
 
-def rewrite(site, stream):
-    """Give each event another actor, and recompute the chain."""
+def audit_against(site, *checkpoints):
+    with scratch.opened() as space:
+        coverage = Coverage(space)
+        return audit(site.engine, against=heads_of(site.engine, checkpoints, coverage), coverage=coverage).findings
+
+
+def rewrite(site, stream, earlier=0):
+    """Give each event another actor, date it `earlier` by so many microseconds, and recompute the chain."""
     head, forged = Head(), []
     for event in verify(site.engine.read(lambda session: log.read(session, {stream: 0}))[stream], Head()):
-        changed = type(event)(event.data, event.at, "forger", event.payload, event.refs)
+        changed = type(event)(event.data, event.at - earlier, "forger", event.payload, event.refs)
         forged.append(seal(stream, head, changed, os.urandom(16)))
         head = forged[-1].head
     site.forge("DELETE FROM events WHERE stream = %s", stream)

@@ -1,20 +1,23 @@
+import json
 import uuid
 from concurrent.futures import ThreadPoolExecutor
 
 import psycopg
 import pytest
 
-from ledgerwork import Refused
+from ledgerwork import InvalidValue, Refused
+from ledgerwork.core.checkpoints.statement import find_checkpoints
 from ledgerwork.engine.operations.audit import audit
-from ledgerwork.engine.operations.checkpoints import heads_of
 from ledgerwork.engine.operations.rebuild import rebuild
 from ledgerwork.store.checkpoints import changes, tree
 from ledgerwork.store.connections.database import OwnSession
 from ledgerwork.store.connections.session import ConnectionLost
 from ledgerwork.store.schema import roles
+from ledgerwork.store.signing_keys import make_key
 from ledgerwork.workers.runtime.registration import register
 from support.apps.counter import app as counter
-from support.bundles import PUBLIC_KEY
+from support.bundles import PUBLIC_KEY, write
+from support.checkpoints import audit_against as against
 from support.checkpoints import make, make_whole, rewrite
 from support.waiting import PATIENCE, until
 
@@ -41,10 +44,6 @@ def worker_role(site):
     site.sql(f"DROP OWNED BY {role}; DROP ROLE {role}")
 
 
-def against(site, *checkpoints):
-    return audit(site.engine, against=heads_of(site.engine, checkpoints)).findings
-
-
 def test_each_checkpoint_is_signed_follows_the_last_and_adds_only_what_has_changed(site, client):
     runs = client.start_many("echo", range(5))
     first, idle = make_whole(site), make_whole(site)
@@ -68,6 +67,53 @@ def test_an_event_that_commits_late_is_in_the_next_checkpoint_and_none_claims_to
     after, [(started,)] = make_whole(site), site.sql("SELECT created_at FROM runs WHERE id = 'late'")
     assert after.size == meanwhile[1].size + 1
     assert meanwhile[1].horizon <= started.timestamp() * 1e6 < after.horizon
+    assert (after.backdated, against(site, meanwhile[1]), against(site, after)) == (0, [], [])
+
+
+def backdate(site, run_id):
+    site.client.start("echo", id=run_id)
+    rewrite(site, f"run/{run_id}", earlier=3600 * 10**6)
+    site.sql("DELETE FROM run_states")
+    rebuild(site.engine)
+
+
+@pytest.mark.parametrize("signed_over", [False, True])
+def test_a_backdated_run_fails_an_audit_against_an_earlier_or_a_later_checkpoint(site, client, signed_over):
+    client.start("echo", id="honest")
+    mailed = make(site)
+    backdate(site, "old")
+    client.run("honest").cancel()
+    assert audit(site.engine).ok
+    [finding] = against(site, make(site) if signed_over else mailed)
+    assert (finding.kind, finding.stream) == ("broken", "run/old")
+    assert "checkpoint 1, which is complete until" in finding.detail
+    client.acknowledge("run/old", "Looked into.")
+    assert against(site, make(site)) == []
+
+
+def test_a_checkpoint_and_saved_heads_name_a_backdated_run(site, client):
+    make_key(site.folder / "key")
+    first = make(site)
+    assert site.cli("audit", "--save", "heads").returncode == 0
+    backdate(site, "old")
+    made = site.cli("checkpoint", "--key", "key")
+    [second] = find_checkpoints(made.stdout, "the output")
+    assert (made.returncode, "run/old" in made.stderr, first.backdated, second.backdated) == (1, True, 0, 1)
+    with pytest.raises(InvalidValue, match="does not match its signature"):
+        find_checkpoints(made.stdout.replace(',"backdated":1', ""), "the output")
+    [finding] = json.loads(site.cli("audit", "--against", "heads", "--json").stdout)["findings"]
+    assert (finding["stream"], "the file of saved heads, which" in finding["detail"]) == ("run/old", True)
+    client.acknowledge("run/old", "Looked into.")
+
+
+def test_a_bundle_does_not_pass_because_a_run_is_dated_before_its_period(site):
+    first = make(site)
+    backdate(site, "old")
+    assert [each.name for each in write(site, since=first.made_at).check([first]).findings] == ["run/old"]
+    second = make(site)
+    assert [each.name for each in write(site, since=first.made_at).check([second]).findings] == ["checkpoint 2"]
+    later = write(site, since=second.made_at + 1).check([second])
+    assert (later.findings, any("with an earlier date: 1." in note for note in later.notes)) == ([], True)
 
 
 def test_two_at_once_become_one_after_the_other(site, client, monkeypatch):

@@ -110,6 +110,13 @@ def test_a_damaged_file_is_refused_with_the_cause(file, old, new, message):
         read(file)
 
 
+@pytest.mark.parametrize("file", [2], indirect=True)
+def test_a_damaged_time_in_saved_heads_is_refused(file):
+    file.write_bytes(b"2970-".join(file.read_bytes().rsplit(b"1970-", 1)))
+    with pytest.raises(InvalidValue, match="differ in `complete_until`"):
+        read(file)
+
+
 def test_a_printed_checkpoint_is_taken_by_audit_and_by_verify(site, cli, report, refusal, run):
     cli("keygen", "key")
     (site.folder / "mailed").write_text(cli("checkpoint", "--key", "key").stdout)
