@@ -20,6 +20,8 @@ from ledgerwork.core.governance.nodes import Node, admit
 from ledgerwork.core.governance.profile import ANY, Profile
 from ledgerwork.core.governance.roles import Roles
 from ledgerwork.core.governance.sources import Source, fold_profile, fold_source
+from ledgerwork.core.graphs.nodes import Approval
+from ledgerwork.core.runs.state import RunState
 
 # An event has the time at which its transaction began, and that may then have waited for a change of keys or roles.
 _LONGEST_WAIT_US = 60 * 10**6
@@ -153,6 +155,12 @@ def approvals_in(events: Iterable[Event]) -> Iterator[Claim]:
             yield from [claim_in(fact)] if fact.approval else ()
         elif isinstance(fact, StepInherited) and fact.outcome == "succeeded":
             yield fact.node, None, None
+
+
+def is_given_approval(state: RunState, fact: StepInherited) -> bool:
+    is_node = not fact.awaited and isinstance(state.graph.by_name.get(fact.node), Approval)
+    is_approval = is_node or (fact.awaited is not None and fact.awaited.kind == "approval")
+    return is_approval and fact.outcome == "succeeded" and not fact.degraded
 
 
 def claim_in(fact: StepInherited) -> Claim:

@@ -65,6 +65,8 @@ def print_text(report: Report) -> None:
         _section("Runs", (f"{workflow}: {runs:,} {how}, {standing}" for (workflow, how, standing), runs in totals))
         unusual = (run for run in report.runs if run.standing != "valid" or not run.finished)
         _section("Runs that are unfinished or in doubt", (f"{r.id}: {r.status}, {r.standing}" for r in unusual))
+        withheld = (f"{run.id}: {run.withheld:,}" for run in report.runs if run.withheld)
+        _section("Runs with payloads that were withheld", withheld if report.manifest.values else ())
         _section("Approvals", (line for approval in report.approvals for line in _approval(approval)))
         _section("Other acts", (line for act in report.acts for line in _act(act)))
         _section("What this does not show", report.notes)
@@ -97,12 +99,14 @@ def _approval(approval: Approval) -> Iterator[str]:
     origin = f" from the run {approval.inherited_from}" if approval.inherited_from else ""
     doubt = "DOES NOT COUNT: " if approval.problems else ""
     yield f"{doubt}{approval.run}, {approval.node}: {approval.outcome}{who}{origin}"
-    asked = f"by {approval.requested_by} at {_time(approval.requested_at)}, of the role {approval.role}"
+    askers = " and ".join((approval.requested_by, *approval.also_asked_by))
+    asked = f"by {askers} at {_time(approval.requested_at)}, of the role {approval.role}"
     facts = {
         "title": approval.title,
         "params": approval.params,
         "digest": approval.digest,
         "asked": approval.role and asked,
+        "input": approval.input_by and f"from {approval.input_by}, whose start replaced the run's first input",
         "note": approval.note,
         "proof": who and _proof(approval.proof),
     }
@@ -113,6 +117,7 @@ def _approval(approval: Approval) -> Iterator[str]:
 def _act(act: Act) -> Iterator[str]:
     doubt = "DOES NOT COUNT: " if act.problems else ""
     yield f"{doubt}{_time(act.at)}  {act.stream}  {act.by} {act.what}. Proof: {_proof(act.proof)}."
+    yield from (f"    problem {problem}" for problem in act.problems)
 
 
 def _proof(proof: Proved | None) -> str:

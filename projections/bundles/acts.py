@@ -4,10 +4,11 @@ A run's approvals wait on disk until the governance sources, which come last, ha
 """
 
 from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from functools import cached_property
 
 from msgspec import Struct
+from msgspec.structs import replace
 
 from ledgerwork.core.bundles import Finding
 from ledgerwork.core.events.chain import Record
@@ -20,7 +21,7 @@ from ledgerwork.core.events.streams import DATABASE_ROLES, PROFILE, RUN, SOURCE
 from ledgerwork.core.governance.acts import act_in
 from ledgerwork.core.governance.canonical import parse
 from ledgerwork.core.governance.nodes import Node, admit
-from ledgerwork.core.governance.profile import Profile
+from ledgerwork.core.governance.profile import ANY, Profile
 from ledgerwork.core.governance.sources import Source, fold_profile
 from ledgerwork.core.proofs import AuthorityHistory
 from ledgerwork.core.runs.state import RunState
@@ -28,6 +29,9 @@ from ledgerwork.core.runs.status import label
 from ledgerwork.projections.bundles.approvals import Approvals
 from ledgerwork.projections.bundles.report import Act, Report, about_event, proved
 from ledgerwork.store.bundles.scratch import Scratch
+
+# It is no finding, since an attempt that was refused is on record in an honest log too.
+_VOID = "It has no effect: its author did not hold a role that may grant and revoke, or the object is not sound."
 
 
 class Checked(Struct):
@@ -49,6 +53,7 @@ class Acts:
         self._rules: dict[str, Checked] = {}
         self._profiles: set[str] = set()
         self._openings, self._objects = scratch.table(tuple[str, RunOpened]), scratch.table(bool)
+        self._published = scratch.table(tuple[Act, Source | None])  # with the source of a grant or a revocation
 
     @cached_property
     def _history(self) -> AuthorityHistory:
@@ -97,14 +102,18 @@ class Acts:
             if not faults:
                 self._approvals.see_object(act, source, event.at)
             if faults or not self._approvals.cites(act.id):
-                deed = _deed_in(act, source)
-                self._report.acts.add(Act(stream.name, event.at, act.creator, deed, proved(event), tuple(faults)))
+                listed = Act(stream.name, event.at, act.creator, _deed_in(act, source), proved(event), tuple(faults))
+                self._published.add((listed, source if act.holder and not faults else None))
         elif isinstance(node := admit(*source, profile), Node):
             self._objects.add(True, node.digest)
 
     def finish(self, *, has_tasks: bool) -> None:
         """Without `has_tasks`, the tasks that opened the runs' gates may be absent for a good reason."""
         self._approvals.finish(self._history)
+        decisions = self._approvals.decisions(self._history)
+        for act, charter in self._published:
+            is_void = charter and not decisions.counts(charter, act.at)
+            self._report.acts.add(replace(act, problems=(_VOID,)) if is_void else act)
         for run_id, opened in self._openings:
             has_task = self._objects.first(opened.task_digest or "") or not has_tasks
             if not (has_task and opened.profile_digest in self._profiles):
@@ -140,14 +149,24 @@ def _deed(event: Event) -> str:
 
 
 def _powers(profile: Profile) -> str:
-    assigned = ", ".join(f"{identity} as {role}" for identity, role in profile.assignments)
+    assigned = ", ".join(
+        f"{each.identity} as {each.role}{_limit(each.actions or [ANY])}" for each in profile.extensions.assignments
+    )
     keys = ", ".join(f"{key.identity} ({key.key_id})" for key in profile.keys.values())
     return f", which assigns {assigned or 'no role'} and has {f'keys of {keys}' if keys else 'no keys'}"
+
+
+def _limit(actions: Collection[str]) -> str:
+    return "" if ANY in actions else f" (only for {', '.join(sorted(actions)) or 'no action'})"
 
 
 def _deed_in(act: Node, source: Source) -> str:
     if act.holder:
         identity, role = act.holder
-        return f"granted {role} to {identity}" if act.grant else f"revoked {role} from {identity}"
+        return (
+            f"granted {role} to {identity}{_limit(act.grant.actions)}"
+            if act.grant
+            else f"revoked {role} from {identity}"
+        )
     verdict = f", saying {parse(source.data)['content']['body']['decision']!r}" if act.decision else ""
     return f"published the {act.type} {act.id} in the work {act.work_id}, as {act.role}{verdict}"

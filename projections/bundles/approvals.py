@@ -1,6 +1,7 @@
 """The approvals of a bundle's runs, each with the governance object that its decision must rest on."""
 
 from collections.abc import Iterator, Sequence
+from typing import Literal
 
 from msgspec import Struct
 from msgspec.structs import replace
@@ -10,11 +11,11 @@ from ledgerwork.core.bundles import Finding
 from ledgerwork.core.events.control import ApprovalDecided, ApprovalRequested
 from ledgerwork.core.events.forks import StepInherited
 from ledgerwork.core.events.model import Event, Reference
-from ledgerwork.core.events.runs import StepId
+from ledgerwork.core.events.runs import StepFact, StepId
+from ledgerwork.core.events.starts import Debounced
 from ledgerwork.core.events.streams import RUN
 from ledgerwork.core.governance.nodes import Node
 from ledgerwork.core.governance.sources import Source
-from ledgerwork.core.graphs import nodes
 from ledgerwork.core.proofs import (
     OLD_INHERITANCE,
     AuthorityHistory,
@@ -23,6 +24,7 @@ from ledgerwork.core.proofs import (
     approvals_in,
     claim_in,
     inheritance_fault,
+    is_given_approval,
 )
 from ledgerwork.core.runs.control.approvals import digest_of
 from ledgerwork.core.runs.effects import gaps
@@ -33,7 +35,12 @@ from ledgerwork.store.bundles.scratch import Scratch
 
 # `Decisions` keeps the objects that it is given, so each batch gets a new one, which works the roles out again.
 _APPROVALS_A_BATCH = 2000
-_OF_APPROVALS = (ApprovalRequested, ApprovalDecided, StepInherited)
+# The events that end a request which nobody has decided, as in the view `approvals`.
+_ENDINGS: dict[str, Literal["expired", "withdrawn"]] = {
+    **dict.fromkeys(("step.failed", "step.falling_back"), "expired"),
+    **dict.fromkeys(("step.cancelled", "approval.requested"), "withdrawn"),
+}
+_OF_APPROVALS = (ApprovalRequested, ApprovalDecided, StepInherited, Debounced)
 
 
 class _Decided(Struct, frozen=True):
@@ -68,12 +75,22 @@ class Approvals:
         """`faults` are the sentences of the run's findings so far."""
         pending: list[_Pending] = []
         asked: dict[StepId, tuple[int, ApprovalRequested]] = {}  # with its place in `pending`
+        input_by: str | None = None
         for seq, event in enumerate(events, 1):
-            if not isinstance(fact := event.data, _OF_APPROVALS):
+            fact = event.data
+            if asked and fact.type in _ENDINGS and isinstance(fact, StepFact) and fact.step_id in asked:
+                ended = pending[place := asked[fact.step_id][0]]
+                if ended.approval.outcome == "undecided":
+                    pending[place] = replace(ended, approval=replace(ended.approval, outcome=_ENDINGS[fact.type]))
+            if not isinstance(fact, _OF_APPROVALS):
                 continue
-            if isinstance(fact, ApprovalRequested):
+            if isinstance(fact, Debounced):
+                input_by = event.actor
+            elif isinstance(fact, ApprovalRequested):
                 asked[fact.step_id] = len(pending), fact
-                pending.append(_Pending(self._requested(state, seq, event, fact), excused))
+                others = tuple(each for each in dict.fromkeys(state.family.askers) if each != state.origin.started_by)
+                approval = replace(self._requested(state, seq, event, fact), also_asked_by=others, input_by=input_by)
+                pending.append(_Pending(approval, excused))
             elif isinstance(fact, ApprovalDecided):
                 place, request = asked[fact.step_id]
                 lost = [marker.id[:3] for marker in gaps.missing_decisions(state) if marker.retries.final]
@@ -81,7 +98,7 @@ class Approvals:
                 approval = _with_decision(pending[place].approval, event, fact, about_event(seq, faults))
                 pending[place] = _Pending(approval, excused, decided)
                 self._cited.add(True, decided.object_id)
-            elif _is_given_approval(state, fact):
+            elif is_given_approval(state, fact):
                 asker, origin = state.origin.started_by, state.family.fork_of
                 approval = Approval(state.id, label(fact.step_id), "inherited", asker, event.at, inherited_from=origin)
                 pending.append(_Pending(approval, excused, inherited=claim_in(fact)))
@@ -113,12 +130,17 @@ class Approvals:
         elif act.decision:
             self._decisions.add((source, at), act.id)
 
+    def decisions(self, history: AuthorityHistory) -> Decisions:
+        """A checker that has been given every grant and revocation."""
+        decisions = Decisions(history)
+        for source, at in self._charters:
+            decisions.add(source, at)
+        return decisions
+
     def finish(self, history: AuthorityHistory) -> None:
         for number, pending in enumerate(self._pending):
             if number % _APPROVALS_A_BATCH == 0:
-                decisions = Decisions(history)
-                for source, at in self._charters:
-                    decisions.add(source, at)
+                decisions = self.decisions(history)
             approval, problems = pending.approval, [*self._problems(pending, decisions, history)]
             for kind, problem in problems:
                 self._report.add(Finding("acknowledged" if pending.excused else kind, RUN + approval.run, problem))
@@ -164,9 +186,3 @@ def _with_decision(approval: Approval, event: Event, fact: ApprovalDecided, prob
         proof=proved(event),
         problems=(*approval.problems, *problems),
     )
-
-
-def _is_given_approval(state: RunState, fact: StepInherited) -> bool:
-    is_node = not fact.awaited and isinstance(state.graph.by_name.get(fact.node), nodes.Approval)
-    is_approval = is_node or (fact.awaited is not None and fact.awaited.kind == "approval")
-    return is_approval and fact.outcome == "succeeded" and not fact.degraded

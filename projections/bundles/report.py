@@ -24,6 +24,7 @@ class Run(Struct, frozen=True, gc=False):
     started_at: int
     parent: str | None
     fork_of: str | None
+    withheld: int  # payloads
 
     @property
     def finished(self) -> bool:
@@ -50,12 +51,13 @@ def about_event(seq: int, sentences: Iterable[str]) -> tuple[str, ...]:
 class Approval(Struct, frozen=True, gc=False):
     """`title`, `params` and `note` are JSON, if the bundle has them. With any `problems`, the decision does not count.
 
-    A fork has `inherited` an approval that was given in the run `inherited_from`.
+    A fork has `inherited` an approval that was given in the run `inherited_from`. `also_asked_by` are the others who
+    may not decide because they asked for the work, and `input_by` is the one whose start last replaced the run's input.
     """
 
     run: str
     node: str
-    outcome: Literal["approved", "rejected", "undecided", "inherited"]
+    outcome: Literal["approved", "rejected", "undecided", "expired", "withdrawn", "inherited"]
     requested_by: str
     requested_at: int
     role: str | None = None
@@ -67,6 +69,8 @@ class Approval(Struct, frozen=True, gc=False):
     note: str | None = None
     proof: Proved | None = None
     inherited_from: str | None = None
+    also_asked_by: tuple[str, ...] = ()
+    input_by: str | None = None
     problems: tuple[str, ...] = ()
 
 

@@ -154,7 +154,7 @@ class _Verifier:
 
         if isinstance(state, RunState):
             standing = "quarantined" if quarantine else "unverified" if damage else status.standing(state)
-            self._note_run(state, standing, events)
+            self._note_run(state, standing, events, withheld)
         elif name.startswith(GRAPH) and (graph := Graph.decode(masked.encode()) if masked else state):
             self._graphs.add(graph.encoded, name.removeprefix(GRAPH))
             self._masked_graphs += bool(masked)
@@ -164,7 +164,7 @@ class _Verifier:
             self._report.notes.append("The database has been restored from a backup, which may have lost whole runs.")
         return found.head.seq
 
-    def _note_run(self, state: RunState, standing: str, events: list[Event]) -> None:
+    def _note_run(self, state: RunState, standing: str, events: list[Event], withheld: int) -> None:
         for child in {event.data.child for event in events if type(event.data) is ChildCalled}:
             self._calls.add((state.id, child))
         family, origin = state.family, state.origin
@@ -178,6 +178,7 @@ class _Verifier:
             started_at=origin.created_at,
             parent=family.parent.run if family.parent else None,
             fork_of=family.fork_of,
+            withheld=withheld,
         )
         self._report.runs.add(run, run.id)
         self._erased += run.erased
@@ -208,7 +209,10 @@ class _Verifier:
         if not manifest.values:
             yield "The runs' values were left out. Only their digests are here, so no value has been checked."
         elif self._report.withheld:
-            yield f"Payloads that were left out, as those are that hold a secret: {self._report.withheld:,}."
+            yield (
+                f"Payloads that were withheld, so that nothing shows what they held: {self._report.withheld:,}. "
+                "Ledgerwork withholds those with a secret, but the operator can withhold any, and they look the same."
+            )
         if self._masked_graphs:
             yield f"Graphs whose secrets are masked, so that no digest vouches for them: {self._masked_graphs:,}."
         if self._erased:

@@ -47,7 +47,7 @@ def check(loader: Loader) -> tuple[list[Finding], Undecided]:
     ids = {record.node.id for record in reading.records.values()}
     if not (losses or session.execute(_ANY_QUARANTINED_SOURCE)):
         findings += _ungrounded_openings(session, reading, ids)
-    wrong = chain(proofs.wrong_decisions(session, decisions), proofs.wrong_inheritances(session, history))
+    wrong = chain(proofs.wrong_decisions(session, decisions), proofs.wrong_inheritances(loader, history))
     findings += [Finding("unproved", *each) for each in wrong]
     expected: list[governance_rows.Rows] = [{SourceRow: batch} for batch in batched(listed, _SOURCES_A_STATEMENT)]
     if survey.on_record or survey.last_source:

@@ -6,7 +6,7 @@ from contextlib import suppress
 from ledgerwork.core.errors import StreamError
 from ledgerwork.core.events import chain
 from ledgerwork.core.events.control import ApprovalDecided
-from ledgerwork.core.events.forks import StepInheritedV2
+from ledgerwork.core.events.forks import StepInherited, StepInheritedV2
 from ledgerwork.core.events.model import Event
 from ledgerwork.core.events.streams import DATABASE_ROLES, PROFILE, QUARANTINE, RUN
 from ledgerwork.core.proofs import (
@@ -16,8 +16,11 @@ from ledgerwork.core.proofs import (
     approvals_in,
     claim_in,
     inheritance_fault,
+    is_given_approval,
 )
+from ledgerwork.core.replay import replay
 from ledgerwork.projections import evidence
+from ledgerwork.projections.loader import Loader
 from ledgerwork.store import bulk, log
 from ledgerwork.store.connections.session import Session
 
@@ -51,11 +54,15 @@ def offering(stored: Iterable[evidence.Stored], decisions: Decisions) -> Iterato
         yield each
 
 
-def wrong_inheritances(session: Session, history: AuthorityHistory) -> Iterator[tuple[str, str]]:
+def wrong_inheritances(loader: Loader, history: AuthorityHistory) -> Iterator[tuple[str, str]]:
     """The stream of each fork with an approval that its origin does not have, and why."""
+    session = loader.session
     for stream, version, at in session.execute(_HEIRS):
         if version == 1:
-            yield from () if history.is_before_proofs(at) else [(stream, OLD_INHERITANCE)]
+            is_old = history.is_old_governance(at) or (
+                history.is_before_proofs(at) and not _has_approval(loader, stream)
+            )
+            yield from () if is_old else [(stream, OLD_INHERITANCE)]
             continue
         with suppress(StreamError):  # the check of that stream reports it
             events = _events(session, stream)
@@ -66,6 +73,13 @@ def wrong_inheritances(session: Session, history: AuthorityHistory) -> Iterator[
             facts = (event.data for event in events)
             claims = (claim_in(fact) for fact in facts if isinstance(fact, StepInheritedV2) and fact.approval)
             yield from ((stream, fault) for claim in claims if (fault := inheritance_fault(claim, given.__contains__)))
+
+
+def _has_approval(loader: Loader, stream: str) -> bool:
+    """Whether the fork has inherited one."""
+    events = list[Event]()
+    state = replay(stream, log.read(loader.session, {stream: 0}).get(stream, ()), loader.graph, believed=events).state
+    return any(isinstance(event.data, StepInherited) and is_given_approval(state, event.data) for event in events)
 
 
 def _events(session: Session, stream: str) -> list[Event]:

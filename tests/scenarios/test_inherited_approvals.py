@@ -55,11 +55,11 @@ def role(site, logins, request):
     return role
 
 
-def copy_of_the_fork(site, *changes, version=2):
+def copy_of_the_fork(site, *changes, version=2, earlier=0):
     """The first two events of `b`, as those of a run `x`, with correct hashes."""
     previous, copies = b"", []
     for record in site.engine.read(lambda session: log.read(session, {"run/b": 0}, last=2))["run/b"]:
-        record = record._replace(stream="run/x")
+        record = record._replace(stream="run/x", at=record.at - earlier)
         for old, new in changes:
             fields = {name: getattr(record, name) for name in ("refs", "data", "payload")}
             record = record._replace(**{name: text and text.replace(old, new) for name, text in fields.items()})
@@ -98,11 +98,11 @@ def test_a_fork_whose_approval_is_not_the_one_that_it_names_is_quarantined(site,
     assert (finding.kind, "only for what was approved" in finding.detail) == ("broken", True)
 
 
-@pytest.mark.parametrize("version", [1, 2])
-def test_audit_and_verify_find_what_the_owner_has_made_a_fork_inherit(site, logins, role, version):
+@pytest.mark.parametrize(("version", "earlier"), [(1, 0), (1, 3600 * 10**6), (2, 0)])
+def test_audit_and_verify_find_what_the_owner_has_made_a_fork_inherit(site, logins, role, version, earlier):
     site.audited = False
     assert write(site).check().findings == []
-    forged = copy_of_the_fork(site, MORE, other_digest(site), version=version)
+    forged = copy_of_the_fork(site, MORE, other_digest(site), version=version, earlier=earlier)
     if version == 2 and "kim" in forged[1].data:
         forged = copy_of_the_fork(site, ('"kim"', '"lee"'))
     assert all(logins.insert(None, each) for each in forged)

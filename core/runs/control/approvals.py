@@ -94,7 +94,7 @@ def objection_to(state: RunState, actor: str) -> str | None:
     if actor == state.origin.started_by:
         return f"{actor!r} started the run, and whoever asks cannot also decide."
     if actor in state.family.askers:
-        return f"{actor!r} asked for this work before it was forked, or forked it, and whoever asks cannot also decide."
+        return f"{actor!r} also asked for this work, by starting it or forking it, and whoever asks cannot also decide."
     return None
 
 

@@ -78,6 +78,15 @@ def test_a_value_cannot_be_passed_off_as_erased_or_withheld(copy, field):
     assert bundle.found() == {("broken", "run/unsigned"), EVENTS}
 
 
+def test_a_run_whose_values_the_operator_withholds_is_named(copy):
+    bare = [line for line in copy(False).read() if line["stream"] == "run/unsigned"]
+    lines = without((bundle := copy()).read(), "run/unsigned") + bare
+    bundle.rewrite(sorted(lines, key=lambda line: line["stream"]))
+    report = bundle.check()
+    assert (report.findings, [run.id for run in report.runs if run.withheld]) == ([], ["unsigned"])
+    assert any("the operator can withhold any" in note for note in report.notes)
+
+
 def test_a_run_that_is_added_or_moved_is_named(bundle):
     lines = bundle.read()
     twin = [line | {"stream": "run/zz"} for line in lines if line["stream"] == "run/batch"]
