@@ -345,3 +345,21 @@ def test_old_code_does_not_repeat_an_undone_call_that_new_code_has_replaced(harn
         run = run.fork("last")
     world.drain()
     assert (run.status(), shop.done) == ("blocked", ["book ann", "unbook ann", "mail ann"])
+
+
+@pytest.mark.parametrize("forks", [False, True])
+def test_old_code_does_not_repeat_an_undone_effect_within_a_call_that_new_code_has_replaced(harness, app, shop, forks):
+    old = app.step(booking(shop, "book", "ann"), name="old")
+    steps = [old]
+    out = app.step(lambda ctx: ctx.step(steps[-1].name, steps[-1]), name="out")
+    app.workflow(lambda flow: flow.step(shop.last).after(flow.step(out)), name="job")
+    world = harness(app)
+    run = world.client.start("job")
+    world.drain()
+    steps.append(shop.mail)
+    run.retry()
+    world.drain()
+    steps.append(old)
+    run = run.fork("last") if forks else run.retry("out") or run
+    world.drain()
+    assert (run.status(), shop.done) == ("blocked", ["book ann", "unbook ann", "mail "])

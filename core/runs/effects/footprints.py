@@ -157,6 +157,11 @@ def has_approval(state: RunState, steps: Iterable[Step], relatives: Relatives) -
     return any(isinstance(run.node_of(s.id), Approval) and s.outcome == "succeeded" for run, s in parts)
 
 
+def has_effect_within(state: RunState, step: Step) -> bool:
+    """Whether an inner step, or one that it has called in turn, is declared with an effect."""
+    return any(part.policy.effect for part in of_call(state, step))
+
+
 def of_call(state: RunState, step: Step) -> list[Step]:
     """An inner step, with those that it has called in turn."""
     paths = state.walk.calls.get((step.id.node, step.id.path), ())

@@ -59,8 +59,9 @@ def _overtaken(state: RunState, steps: list[Step], taken: dict[StepId, bool]) ->
     last_epoch = {outer[:2]: call.epoch for outer, call in by_epoch if call.id in acted}
     found = defaultdict(list)
     for outer, call in calls:
-        is_due = call.policy.effect and call.id not in acted and (call.is_spent or call.outcome == "cancelled")
-        if is_due and (call_of(call).optional or call.epoch < last_epoch.get(outer[:2], 0)):
+        is_due = call.id not in acted and (call.is_spent or call.outcome == "cancelled")
+        is_passed = call_of(call).optional or call.epoch < last_epoch.get(outer[:2], 0)
+        if is_due and is_passed and footprints.has_effect_within(state, call):
             found[outer if call.is_call else StepId(*outer[:2])].append(StepId(*call.id[:2]))
     return found
 

@@ -150,8 +150,8 @@ class Journal:
             return None
         if (record := self._state.latest(entry.id.node, entry.id.path)) is None:  # this attempt made its first try
             return None
-        # A step without an effect may call one that has. If it had ended for good, other epochs may have kept it.
-        may_be_kept = not (policy.effect or entry.replaces)
+        # A step that has led to no effect may do so now. If it had ended for good, other epochs may have kept it.
+        may_be_kept = not (policy.effect or entry.replaces or footprints.has_effect_within(self._state, record))
         steps = self._effects_after(record, max(record.epoch, self._outer.epoch - 1 if may_be_kept else 0))
         return Divergence("diverged", steps) if steps else None
 
