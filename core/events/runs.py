@@ -334,6 +334,7 @@ class EffectCorrected(StepFact, frozen=True):
     stands: bool
     misread: bool = False
     unvalidated: bool = False
+    of_extra: bool = False  # the receipt is not the person's own word, but that of an extra effect
 
 
 class EffectReinstated(StepFact, frozen=True):
@@ -357,6 +358,32 @@ class MisreadingAccepted(StepFact, frozen=True):
     """The actor has put right what followed from a wrong receipt, or from passing over. The payload is their note."""
 
     type = "effect.misreading_accepted"
+
+
+ExtraOutcome = Literal["stands", "undone", "none"]
+
+
+class ExtraFound(StepFact, frozen=True):
+    """This attempt has had an effect besides the one that the step goes by. The payload is its receipt."""
+
+    type = "effect.extra_found"
+    source: Source
+    attempt: int
+
+
+class ExtraSettled(StepFact, frozen=True):
+    """What a person has said of the extra effect that the event `number` recorded. None takes an answer back."""
+
+    type = "effect.extra_settled"
+    number: int
+    outcome: ExtraOutcome | None
+
+
+class EffectSetAside(StepFact, frozen=True):
+    """The step's effect becomes an extra. The extra `in_favour_of`, if one is named, becomes the step's effect."""
+
+    type = "effect.set_aside"
+    in_favour_of: int = 0
 
 
 class EffectCompensationFailed(StepFact, frozen=True):

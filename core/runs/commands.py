@@ -262,6 +262,7 @@ class Correct(Value, frozen=True):
     step_id: StepId
     receipt: bytes | None
     undone: bool = False
+    of_extra: bool = False  # the receipt is that of an extra effect, which takes the place of the step's
 
 
 class UndoneByHand(Value, frozen=True):

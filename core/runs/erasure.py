@@ -82,6 +82,8 @@ def without_values(state: RunState, request: commands.Request) -> commands.Reque
         return commands.Report(request.attempt, request.outcome)
     if isinstance(request, commands.Resolve | commands.Correct | commands.UndoneByHand | commands.ReviewDecisions):
         return request
+    if isinstance(request, commands.Rule) and any(s.effect and s.effect.open_extras for s in state.steps.values()):
+        return request
     if isinstance(request, commands.Cancel) and request.compensate is False:
         return None
     if isinstance(request, commands.FromPerson):

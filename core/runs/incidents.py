@@ -17,6 +17,7 @@ class IncidentKind(StrEnum):
     APPROVAL = "approval"
     UNKNOWN_EFFECT = "unknown_effect"
     DISPUTED_EFFECT = "disputed_effect"
+    EXTRA_EFFECT = "extra_effect"
     COMPENSATION_FAILED = "compensation_failed"
     DIVERGED = "diverged"
     INPUTS_CHANGED = "inputs_changed"
@@ -49,6 +50,7 @@ TRAITS = {
     IncidentKind.APPROVAL: Traits("Approval", "request"),
     IncidentKind.UNKNOWN_EFFECT: Traits("Unknown effect", unknown_effect=True),
     IncidentKind.DISPUTED_EFFECT: Traits("Disputed effect"),
+    IncidentKind.EXTRA_EFFECT: Traits("Extra effect", only_dismissed=True),
     IncidentKind.COMPENSATION_FAILED: Traits("Not undone", "failure"),
     IncidentKind.DIVERGED: Traits("Diverged"),
     IncidentKind.INPUTS_CHANGED: Traits("Changed inputs"),
@@ -99,6 +101,8 @@ def of_step(state: RunState, step: Step) -> IncidentKind | None:
         return IncidentKind.APPROVAL if step.waiting else None
     if effect and effect.disputed:
         return IncidentKind.DISPUTED_EFFECT
+    if effect and effect.open_extras and not step.hold and effect.state not in ("unknown", "compensation_failed"):
+        return IncidentKind.EXTRA_EFFECT
     if step.id.role == "delivery":
         failed = step.outcome == "failed" and not (state.erased_at or has_arrived(step))
         return IncidentKind.DELIVERY_UNKNOWN if step.hold else IncidentKind.DELIVERY_FAILED if failed else None

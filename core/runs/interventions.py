@@ -196,7 +196,7 @@ def refuse_if_unsettled(state: RunState, verb: str, wording: Wording) -> None:
             unknown = effect.state == "unknown" and (new_key or step.policy.effect == "once" or step.attempt)
             lacks_receipt = effect.state == "confirmed" and not effect.has_receipt and not step.degraded
             lacks_receipt = lacks_receipt and not state.is_superseded(step)
-            is_contradicted = effect.disputed or is_done_twice(state, step)
+            is_contradicted = effect.disputed or effect.open_extras or is_done_twice(state, step)
             if unknown or lacks_receipt or is_contradicted or effect.state == "compensation_failed":
                 raise _unsettled(state, step, verb, wording)
 

@@ -201,6 +201,7 @@ class _Watcher:
                 self.breach(7, "whoever asks for an approval does not give it")
         elif isinstance(fact, (*_STANDING, ev.EffectNotDone, ev.EffectCompensated)):
             seen.confirmed, seen.in_doubt, seen.not_before = isinstance(fact, _STANDING), False, 0
+            seen.is_others &= not isinstance(fact, ev.EffectNotDone)
         elif isinstance(fact, recovery.EffectRekeyed):
             seen.key = fact.key
         elif isinstance(fact, ev.EffectDisputed | ev.EffectResolved):

@@ -1,5 +1,6 @@
 """Commands that cancel, resolve and redeliver. Each prints what the run does next."""
 
+import re
 from contextlib import suppress
 from shlex import quote
 from typing import Annotated
@@ -67,10 +68,16 @@ def resolve(
         )
     answer = flagged[0] if receipt is None else read_json(receipt, "The receipt")
     handle = site.client.run(run)
-    kinds = {item.kind for item in site.client.inbox() if (item.run_id, item.node) == (run, node)}
+    names = (node, re.split(r"\[| \(visit ", node)[0])
+    kinds = {item.kind for item in site.client.inbox() if item.run_id == run and item.node in names}
     handle.resolve(node, answer, note=note)
     said = f"the effect of {node!r} {'does not stand' if not_done else 'stands'}"
-    if keep or redo:
+    if kinds == {IncidentKind.EXTRA_EFFECT} and receipt is None:
+        fate = "stands" if accept else "has been undone by hand" if not_done else "never took place"
+        said = f"the extra effect of {node!r} {fate}"
+    elif accept and kinds == {IncidentKind.DISPUTED_EFFECT}:
+        said = f"{node!r} took effect twice, and nothing more is undone"
+    elif keep or redo:
         said = f"what {node!r} has done is {'kept' if keep else 'to be undone, and done anew'}"
     elif accept:
         dismissed = kinds == {IncidentKind.MESSAGES_MISSING}

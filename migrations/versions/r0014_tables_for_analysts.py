@@ -42,6 +42,7 @@ CREATE INDEX run_history_by_time ON run_history (at);
 CREATE TABLE ledger_entries (
     at timestamptz NOT NULL,
     visit integer NOT NULL,
+    extra integer NOT NULL,
     disputed boolean NOT NULL,
     run_id text COLLATE "C" NOT NULL,
     node text COLLATE "C" NOT NULL,
@@ -53,7 +54,7 @@ CREATE TABLE ledger_entries (
     inputs jsonb,
     inputs_left_out jsonb,
     receipt jsonb,
-    PRIMARY KEY (run_id, node, path, visit, key, kind)
+    PRIMARY KEY (run_id, node, path, visit, key, kind, extra)
 );
 CREATE INDEX ledger_entries_by_key ON ledger_entries (key);
 CREATE INDEX ledger_entries_by_time ON ledger_entries (at);
@@ -193,10 +194,10 @@ GRANT EXECUTE ON FUNCTION runs_as_of TO PUBLIC;
 _LEDGER = """
 CREATE VIEW ledger AS
 SELECT l.run_id, l.step, l.kind, l.key, l.inputs, l.receipt, l.at, r.subject, r.workflow, l.node, l.path, l.visit,
-       l.source, l.disputed, l.inputs_left_out
+       l.source, l.disputed, l.inputs_left_out, l.extra
 FROM ledger_entries l JOIN run_states r ON r.id = l.run_id
 WHERE NOT EXISTS (
-    SELECT FROM ledger_entries o WHERE (o.key, o.kind) = (l.key, l.kind)
+    SELECT FROM ledger_entries o WHERE (o.key, o.kind) = (l.key, l.kind) AND o.extra = 0 AND l.extra = 0
     AND (o.at, o.run_id, o.node, o.path, o.visit) < (l.at, l.run_id, l.node, l.path, l.visit) OFFSET 0);
 """
 

@@ -11,7 +11,7 @@ from ledgerwork.core.runs.effects import gaps
 from ledgerwork.core.runs.incidents import IncidentKind
 from ledgerwork.core.runs.state import RunState, Step
 from ledgerwork.core.runs.state.channels import INBOUND
-from ledgerwork.core.runs.state.step import target_of
+from ledgerwork.core.runs.state.step import Effect, target_of
 from ledgerwork.core.runs.status import delivery_id, describe, exact_name, failure, is_done_twice, label, may_keep
 from ledgerwork.core.runs.steps import validation
 
@@ -70,6 +70,15 @@ def of_step(kind: IncidentKind, state: RunState, step: Step) -> str:
                 "came too late, or has the wrong type" if state.graph.is_function else "came when nothing could take it"
             )
             return f"The signal {step.id.node!r} {why}. Deal with it, then run {dismiss}."
+        case IncidentKind.DISPUTED_EFFECT if effect and effect.open_extras:
+            return _done_twice(node, effect, resolve)
+        case IncidentKind.EXTRA_EFFECT:
+            assert effect
+            return (
+                f"{node!r} has had an extra effect, which no run uses or will undo. Its receipt is "
+                f"{_receipt(effect.open_extras[0].receipt)}. To let it stand, run `{resolve} --accept`. Or undo it by "
+                "hand and pass --not-done. Only if there never was such an effect, pass --keep."
+            )
         case IncidentKind.DISPUTED_EFFECT:
             what = f"A late report contradicts what was recorded for {node!r}."
             return f"{what} Check with the provider, then run `{resolve}`."
@@ -123,6 +132,20 @@ def of_step(kind: IncidentKind, state: RunState, step: Step) -> str:
         case IncidentKind.DISPUTED | IncidentKind.PENDING_HUMAN | IncidentKind.QUARANTINED:
             raise ValueError(f"An incident of the kind {kind} comes from a view.")
     assert_never(kind)
+
+
+def _receipt(receipt: bytes | None) -> str:
+    return shorten(payloads.masked(receipt).decode(), _SIDE_LENGTH) if receipt else "not on record"
+
+
+def _done_twice(node: str, effect: Effect, resolve: str) -> str:
+    late = _receipt(effect.open_extras[-1].receipt)
+    other = f"the one on record is {_receipt(effect.receipt)}" if effect.performed else "another call has had another"
+    return (
+        f"{node!r} took effect twice: a late report has the receipt {late}, and {other}. Check with the provider. To "
+        f"let all that stands stay, run `{resolve} --accept`. Or give the receipt of the one to keep with --receipt, "
+        "and the inbox then asks about the other. Pass --not-done only if none stands."
+    )
 
 
 def approval(state: RunState, step: Step) -> str:

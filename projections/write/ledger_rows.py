@@ -2,9 +2,10 @@
 
 A run has no row for what it has only learned from a run with the same business key, or inherited as a fork. Two runs
 can still each report one effect, as when one's answer comes late. Then their rows have the same idempotency key, and
-the view shows the first.
+the view shows the first. An extra effect has that key too, and is always shown.
 """
 
+from collections.abc import Iterator
 from contextlib import suppress
 from operator import attrgetter
 from typing import Any
@@ -19,7 +20,7 @@ from ledgerwork.core.graphs.nodes import StepNode
 from ledgerwork.core.runs.notifications.summaries import value_for
 from ledgerwork.core.runs.references import read_by
 from ledgerwork.core.runs.state import RunState, Step
-from ledgerwork.core.runs.state.step import Effect
+from ledgerwork.core.runs.state.step import Effect, Extra, Occurrence
 from ledgerwork.core.runs.steps import stored_inputs
 from ledgerwork.projections.write.values import jsonb
 from ledgerwork.store.schema.rows import LedgerRow
@@ -28,7 +29,7 @@ from ledgerwork.store.schema.rows import LedgerRow
 LARGEST_INPUT_BYTES = 65_536
 
 _SECOND_HAND = ("shared", "fork")
-_shown_of = attrgetter("key", "performed", "undone", "receipt", "undo_receipt", "disputed")
+_shown_of = attrgetter("key", "performed", "undone", "receipt", "undo_receipt", "disputed", "reported", "extras")
 
 
 def differ(old: Effect | None, new: Effect) -> bool:
@@ -38,29 +39,45 @@ def differ(old: Effect | None, new: Effect) -> bool:
 
 def rows(state: RunState, step: Step) -> list[LedgerRow]:
     """A compensator may be called for an effect that never happened. That undoes nothing, and has no row."""
-    found: dict[tuple[str, str], LedgerRow] = {}
-    effect = step.effect
-    while effect:
-        both = {"performed": (effect.performed, effect.receipt), "undone": (effect.undone, effect.undo_receipt)}
+    found: dict[tuple[str, str, int], LedgerRow] = {}
+    for entry, disputed in _entries(step):
+        both = {"performed": (entry.performed, entry.receipt), "undone": (entry.undone, entry.undo_receipt)}
         inputs: tuple[str | None, str | None] | None = None
         for kind, (occurrence, receipt) in both.items():
-            if effect.performed and occurrence and occurrence.source not in _SECOND_HAND:
-                inputs = inputs or _inputs(state, step, effect.performed.attempt)
-                found[effect.key, kind] = LedgerRow(
+            if occurrence and occurrence.source not in _SECOND_HAND:
+                inputs = inputs or _inputs(state, step, entry.performed.attempt)
+                found[entry.key, kind, entry.number] = LedgerRow(
                     state.id,
                     *step.id[:3],  # without its role
-                    key=effect.key,
+                    key=entry.key,
                     kind=kind,
+                    extra=entry.number,
                     step=step.policy.step,
                     at=occurrence.at,
                     source=occurrence.source,
-                    disputed=effect.disputed,
+                    disputed=disputed,
                     inputs=inputs[0],
                     inputs_left_out=inputs[1],
                     receipt=jsonb(receipt),
                 )
-        effect = effect.replaces
     return [*found.values()]
+
+
+def _entries(step: Step) -> Iterator[tuple[Extra, bool]]:
+    """Each effect of the step in the shape of an extra, with the number 0 if it is none, and whether it is disputed."""
+    if effect := step.effect:
+        yield from ((extra, effect.disputed and not extra.outcome) for extra in effect.extras)
+        is_listed = effect.performed or any(extra.performed.attempt == effect.reported for extra in effect.extras)
+        if effect.disputed and effect.reported and not is_listed:
+            # Another run may be performing it again. Only an idempotent step's provider would take the two for one.
+            number = effect.reported if step.policy.effect == "once" else 0
+            reported = Occurrence(effect.disputed_at, "late_report", effect.reported)
+            yield Extra(number, effect.key, effect.reported_receipt, reported), True
+    while effect:
+        if effect.performed:
+            entry = Extra(0, effect.key, effect.receipt, effect.performed, None, effect.undone, effect.undo_receipt)
+            yield entry, effect.disputed
+        effect = effect.replaces
 
 
 def _inputs(state: RunState, step: Step, attempt: int) -> tuple[str | None, str | None]:

@@ -109,6 +109,8 @@ def unsettled(state: RunState, step: Step) -> str:
     if effect.state == "compensation_failed":
         again = command("retry", state.id, step.id.node)
         return f"{node!r} could not be undone. Try that again with {again}, or use {resolve}"
+    if effect.open_extras:
+        return f"{node!r} has had an extra effect. Say what became of it with {resolve}, as {command('inbox')} explains"
     if effect.passed_over:
         return f"{node!r} took effect, and the run has gone on as if it did not. Settle that with {resolve}"
     if effect.misread:

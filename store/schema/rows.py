@@ -172,10 +172,11 @@ class EffectRow(_RowOfStep):
 
 
 class LedgerRow(_RowOfStep):
-    table, primary_key = "ledger_entries", (*_STEP, "key", "kind")
+    table, primary_key = "ledger_entries", (*_STEP, "key", "kind", "extra")
 
     key: Id
     kind: Id
+    extra: int
     step: str
     at: Instant
     source: str

@@ -47,7 +47,7 @@ attempts = _view(
 )
 ledger = _view(
     "ledger",
-    "run_id step kind key inputs receipt at subject workflow node path visit source disputed inputs_left_out",
+    "run_id step kind key inputs receipt at subject workflow node path visit source disputed inputs_left_out extra",
     tables.ledger_entries,
 )
 approvals = _view(

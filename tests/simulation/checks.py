@@ -117,7 +117,7 @@ def _the_record_agrees_with_the_provider(world):
 def _first_entries(database):
     """What the view `ledger` shows. tests/projections/test_simulated_tables.py checks the view itself."""
     latest_first = sorted(database.tables[LedgerRow].values(), key=attrgetter("at", "run_id"), reverse=True)
-    first = {(row.key, row.kind): row for row in latest_first}.values()
+    first = {(row.key, row.kind, row.extra and (row.run_id, row.extra)): row for row in latest_first}.values()
     return [(row.key, row.kind, json.loads(row.inputs), json.loads(row.receipt or "null")) for row in first]
 
 

@@ -61,6 +61,7 @@ OF_RUNS = {
 _MODULES = {module.__name__ for module in (runs, control, edges, business_keys, conflicts, forks, functions)}
 # Simulated runs begin under today's rules, their people make no mistakes, and only .bloge files undo blindly.
 _BY_HAND = {runs.RunUpgraded.type, runs.EffectCorrected.type, runs.EffectReinstated.type, runs.EffectUndoTried.type}
+_BY_HAND |= {runs.ExtraFound.type, runs.ExtraSettled.type, runs.EffectSetAside.type}  # too rare to count on
 _BY_HAND.add(runs.MessageHeld.type)  # only a remote step holds its messages
 _BY_HAND.add(functions.SignalUnfit.type)  # simulated signals have no types
 _EVENTS = {"start.refused", "source.stored", *(fact.type for fact in KNOWN.values() if fact.__module__ in _MODULES)}

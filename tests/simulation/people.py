@@ -204,7 +204,7 @@ class People:
                 if effect and effect.misread:
                     self._world.customer.accepts_what_followed(run_id)
                 return self.ask(run_id, commands.Rule(exact_name(run_id, step_id), "accept"))
-            case "messages_missing":
+            case "messages_missing" | "extra_effect":
                 return self.ask(run_id, commands.Rule(exact_name(run_id, step_id), "accept"))
             case "dead_end":
                 return self.ask(run_id, commands.Cancel(chance.random() < 0.5))

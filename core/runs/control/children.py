@@ -136,7 +136,12 @@ def report_standing(d: Decision, before: RunState) -> None:
 
 
 def child_standing(d: Decision, changed: commands.ChildStanding) -> None:
+    """A fork that has taken the child's result, and has left the child with this run, rests on it as well."""
     d.record(ev.ChildStandingChanged(changed.child, changed.settled))
+    for fork in filter(None, map(d.relative, sorted(d.state.family.forks))):
+        is_news = changed.settled == (changed.child in fork.family.unsettled_children)
+        if is_news and any(step.control.child == changed.child for step in footprints.of_run(fork)):
+            d.send(fork.id, changed)
 
 
 def undo_requested(d: Decision, request: commands.Undo) -> None:

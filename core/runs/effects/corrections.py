@@ -1,11 +1,14 @@
 """Correcting what a person has said about an effect.
 
 A receipt that nothing has read is simply replaced. If the run has used the receipt, it must be stopped first, and is
-then `partial` until a retry, a fork or a person has put that right. Runs that share the effect are corrected too.
+then `partial` until a retry, a fork or a person has put that right. Runs that share the effect are corrected too,
+and so are the forks that have inherited it.
 
 The same holds for a statement that an effect was undone by hand. It is simply replaced if the run has not moved since
 its compensation.
 """
+
+from typing import Any
 
 from msgspec.structs import replace
 
@@ -34,8 +37,33 @@ def tell_sharers(d: Decision, request: commands.Correct) -> None:
                 d.send(run_id, replace(request, step_id=step_id))
 
 
+def _tell_forks(d: Decision, step: Step, request: commands.Correct) -> None:
+    assert step.effect
+    for fork in filter(None, map(d.relative, sorted(d.state.family.forks))):
+        for heir in footprints.of_run(fork):
+            if not (heir.effect and heir.effect.key == step.effect.key and heir.effect.source == "fork"):
+                continue
+            what = label_from(d.state, fork, heir)
+            if heir.effect.state == "confirmed" and heir.effect.undoing:
+                raise Refused(f"{what} is being undone. Wait until that has ended.")
+            if heir.effect.state == "compensated" and request.receipt is not None:
+                raise Refused(f"{what} has been undone with the receipt on record, so that can no longer be replaced.")
+            d.send(fork.id, replace(request, step_id=heir.id))
+
+
+def _agrees(step: Step, request: commands.Correct) -> bool:
+    effect = step.effect
+    assert effect
+    if request.receipt is None:
+        return effect.state == "not_done" or (effect.state == "compensated" and request.undone)
+    return effect.state == "confirmed" and effect.receipt == request.receipt
+
+
 def correct(d: Decision, request: commands.Correct) -> None:
     step, stands = d.state.steps[request.step_id], request.receipt is not None
+    if _agrees(step, request):  # a fork can hear of it both from its origin and through the business key
+        return
+    _tell_forks(d, step, request)
     if request.undone and not _is_built_on(d, step):
         d.about(step.id, ev.EffectCompensated, source="person")
         return
@@ -49,7 +77,8 @@ def correct(d: Decision, request: commands.Correct) -> None:
             advice = "Cancel it, correct that, and fork it."
             raise Refused(f"Run {live.id!r} is going on with the receipt of {what}. {advice}")
         raise Refused(f"Run {live.id!r} has gone on as if {what} took effect. Cancel it, then say that it did not.")
-    d.about(step.id, ev.EffectCorrected, request.receipt, stands=stands, misread=was_read, unvalidated=unvalidated)
+    how: dict[str, Any] = {"stands": stands, "misread": was_read, "unvalidated": unvalidated, "of_extra": request.of_extra}
+    d.about(step.id, ev.EffectCorrected, request.receipt, **how)
     if not stands:
         d.about(step.id, ev.EffectCompensated if request.undone else ev.EffectNotDone, source="person")
     settle(d, step.id)

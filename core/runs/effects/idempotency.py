@@ -44,6 +44,7 @@ class KeyState(Struct, frozen=True):
     doubters: HashTrieSet[Holder] = HashTrieSet()  # steps that gave up on the effect, and may have performed it
     key: str | None = None  # the idempotency key of this generation, once it has been handed out
     inputs: bytes | None = None  # a digest of each input with which it was last performed
+    undone_by: tuple[Holder, ...] = ()  # the step that undid each earlier generation
 
     @property
     def is_in_use(self) -> bool:
@@ -65,7 +66,7 @@ class KeyState(Struct, frozen=True):
         if isinstance(fact, ev.KeyUndoing):
             return replace(self, undoer=who)
         if isinstance(fact, ev.KeyUndone):
-            return KeyState(self.digest, self.generation + 1)
+            return KeyState(self.digest, self.generation + 1, undone_by=(*self.undone_by, who))
         holders = self.holders.insert(who) if isinstance(fact, ev.KeyHeld) else self.holders.discard(who)
         in_doubt = isinstance(fact, ev.KeyReleased) and fact.in_doubt
         return replace(

@@ -1,6 +1,7 @@
 """`resolve`: how a person settles an effect, a conflict, missing messages or a late signal."""
 
 from collections.abc import Callable
+from functools import partial
 
 from msgspec.structs import replace
 
@@ -15,7 +16,7 @@ from ledgerwork.core.runs import incidents
 from ledgerwork.core.runs.commands import Correct, Resolve, Rule
 from ledgerwork.core.runs.control import approvals
 from ledgerwork.core.runs.decision import Decision
-from ledgerwork.core.runs.effects import conflicts, corrections
+from ledgerwork.core.runs.effects import conflicts, corrections, extra_rulings, extras
 from ledgerwork.core.runs.references import secrets_of
 from ledgerwork.core.runs.state import RunState, Step
 from ledgerwork.core.runs.state.channels import INBOUND
@@ -36,10 +37,17 @@ def resolve(d: Decision, request: Resolve) -> None:
     paths = {path for step in named for path in secrets_of(state, step)}
     request = replace(request, receipt=(receipt := request.receipt and payloads.conceal(request.receipt, paths)))
     refuse_masks(receipt or payloads.NULL, "The receipt")
+
+    def is_open(step: Step) -> bool:
+        return _is_unsettled(step) or (receipt is None and extra_rulings.is_asked_about(state, step))
+
     if late := [signal for signal in map(state.steps.__getitem__, state.fifo("signal", name)) if signal.delivery.late]:
         d.about(late[0].id, SignalClosed, request.note, of=int(late[0].id.path), by_person=True)
-    elif step := _one(state, name, named, _is_unsettled, rivals=_takes_a_resolution):
-        _settle_effect(d, step, request)
+    elif step := _one(state, name, named, is_open, rivals=_takes_a_resolution):
+        if receipt is None and extra_rulings.is_asked_about(state, step):
+            extras.settle_first(d, step, "undone", request.note)
+        else:
+            _settle_effect(d, step, request)
     elif step := _one(state, name, named, _awaits_ruling, rivals=_takes_a_resolution):
         if step.conflict and step.conflict.lacks_approval:
             raise _only_accepted(d, step)
@@ -48,21 +56,48 @@ def resolve(d: Decision, request: Resolve) -> None:
         conflicts.undone_by_hand(d, step, request.note)
     elif request.corrects and (step := _one(state, name, named, _was_set_by_a_person)) and _contradicts(step, receipt):
         _correct(d, step, request)
+    elif request.corrects and (step := _one(state, name, named, partial(extra_rulings.may_have_had, receipt))):
+        _check(state, step, request)
+        extra_rulings.add(d, step, request)
     else:
-        states = sorted({step.effect.state for step in named if step.effect})
-        now = f"its effect is {' and '.join(states)}" if states else "it has no effect on record"
-        raise Refused(f"There is nothing to resolve for {name!r} of run {state.id!r}: {now}.")
+        raise _nothing_to_resolve(d, name, named, receipt)
+
+
+def _nothing_to_resolve(d: Decision, name: str, named: list[Step], receipt: bytes | None) -> Refused:
+    state, effects = d.state, [step.effect for step in named if step.effect]
+    now = f"its effect is {' and '.join(sorted({effect.state for effect in effects}))}"
+    said = f"There is nothing to resolve for {name!r} of run {state.id!r}: "
+    said += f"{now}." if effects else "it has no effect on record."
+    if len(effects) != 1:
+        return Refused(said)
+    [effect] = effects
+    if (receipt is None) != (effect.state == "confirmed") and not differ(receipt, effect.receipt):
+        return Refused(said)
+    if effect.source == "fork":
+        why = f"It is inherited from run {state.family.fork_of!r}. Correct it there, and the forks follow."
+    elif effect.source == "shared":
+        why = "Another run with the same business key has performed it. `ledger` names that run: correct it there."
+    elif effect.source != "person":
+        why = "The step or its reconciler has said so, and only a person's answer can be corrected."
+    else:
+        why = "The run has been compensated on the strength of that answer, which can no longer be corrected."
+    return Refused(f"{said} {why}")
 
 
 def rule(d: Decision, request: Rule) -> None:
     state, name = d.state, request.node
     named = _named(state, name)
+    has_extra = partial(extra_rulings.is_asked_about, state)
     rivals = _may_be_accepted if request.ruling == "accept" else None
     if step := _one(state, name, named, _awaits_ruling, rivals=rivals):
         if step.conflict and step.conflict.lacks_approval:
             _approve_again(d, step, request)
         else:
             conflicts.rule(d, step, request.ruling, request.note)
+    elif request.ruling == "accept" and (step := _one(state, name, named, extra_rulings.may_have_happened_twice)):
+        extra_rulings.accept_both(d, step, request.note)
+    elif request.ruling != "redo" and (step := _one(state, name, named, has_extra, rivals=rivals)):
+        extras.settle_first(d, step, "stands" if request.ruling == "accept" else "none", request.note)
     elif request.ruling == "accept" and (missing := [step for step in named if step.outbox.missing]):
         for step in sorted(missing, key=lambda step: step.id):
             d.about(step.id, ev.MessagesDismissed, request.note)
@@ -138,12 +173,14 @@ def _takes_a_resolution(step: Step) -> bool:
 
 
 def _may_be_accepted(step: Step) -> bool:
-    return step.is_misreported or step.outbox.missing
+    return step.is_misreported or step.outbox.missing or bool(step.effect and step.effect.open_extras)
 
 
 def _was_set_by_a_person(step: Step) -> bool:
     effect = step.effect
-    if effect is None or step.id.role != "step" or effect.kept_for in ("shared", "fork"):
+    if effect is None or step.id.role != "step" or effect.kept_for == "shared":
+        return False
+    if effect.kept_for == "fork" and effect.source != "person":
         return False
     if effect.state == "compensated":
         return effect.by_hand
@@ -153,6 +190,8 @@ def _was_set_by_a_person(step: Step) -> bool:
 
 def _contradicts(step: Step, receipt: bytes | None) -> bool:
     assert step.effect
+    if extras.with_receipt(step.effect, receipt):
+        return False
     if step.effect.state != "confirmed" or receipt is None:
         return (receipt is None) == (step.effect.state == "confirmed")
     return step.effect.source == "person" and differ(receipt, step.effect.receipt)
@@ -177,7 +216,14 @@ def _settle_effect(d: Decision, step: Step, request: Resolve) -> None:
         raise Refused(f"Run {d.state.id!r} is undoing {label(step.id)!r}. Wait until that has ended.")
     if effect.state != "compensation_failed":
         _check(d.state, step, request)
+    if receipt is not None and extra_rulings.is_of_an_extra(d, step, receipt):
+        extra_rulings.add(d, step, request)
+        settle(d, step.id)
+        return
+    extras.note_rival(d, step, receipt)
     d.about(step.id, ev.EffectResolved, request.note, stands=receipt is not None)
+    if effect.disputed and effect.state != "compensation_failed":
+        extra_rulings.choose(d, step, receipt)
     if effect.state == "compensation_failed":
         if effect.source == "person" and receipt not in (None, b"null") and differ(receipt, effect.receipt):
             _check(d.state, step, request)
@@ -189,7 +235,7 @@ def _settle_effect(d: Decision, step: Step, request: Resolve) -> None:
     elif receipt is None and effect.state == "confirmed" and effect.by_hand:  # its compensator has worked after all
         _replace_receipt(d, Correct(step.id, None, undone=True))
     elif _has_given_its_receipt(step) and (receipt is None or differ(receipt, effect.receipt)):
-        _replace_receipt(d, Correct(step.id, receipt))
+        _replace_receipt(d, Correct(step.id, receipt, of_extra=extras.with_receipt(effect, receipt) is not None))
     elif receipt is None:
         if effect.state not in ("not_done", "compensated"):
             d.about(step.id, ev.EffectNotDone, source="person")
@@ -211,6 +257,11 @@ def _correct(d: Decision, step: Step, request: Resolve) -> None:
         _check(state, step, request)
     elif receipt != payloads.NULL and differ(receipt, effect.receipt):
         raise Refused(f"{request.node!r} of run {state.id!r} has another receipt on record. Give that one, or null.")
+    if effect.state == "not_done" and receipt is not None:
+        is_superseded = state.family.superseded_by and not extras.is_known_to_others(d, step, receipt)
+        if is_superseded or extras.comes_too_late(d, step, receipt):
+            extra_rulings.add(d, step, request)
+            return
     if effect.state != "confirmed" and state.family.superseded_by:
         raise Refused(f"The fork {state.family.superseded_by!r} has gone on as if {request.node!r} had no effect.")
     d.about(step.id, ev.EffectResolved, request.note, stands=receipt is not None)

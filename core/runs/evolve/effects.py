@@ -11,14 +11,16 @@ from ledgerwork.core.events.runs import StepId
 from ledgerwork.core.runs.evolve import changes
 from ledgerwork.core.runs.evolve.changes import amend, change_call, on, put, update
 from ledgerwork.core.runs.state import RunState, Step
-from ledgerwork.core.runs.state.step import Effect, Occurrence
+from ledgerwork.core.runs.state.step import Denial, Effect, Extra, Occurrence
 
 
 def effect_of(step: Step, fact: ev.Keyed) -> Effect | None:
     if fact.key is None or (step.effect and step.effect.key == fact.key):
         return step.effect
-    old = step.effect
-    return Effect(fact.key, fact.shared, fact.generation, replaces=old if not old or old.performed else old.replaces)
+    new = Effect(fact.key, fact.shared, fact.generation)
+    if not (old := step.effect):
+        return new
+    return replace(new, replaces=old if old.performed else old.replaces, denials=old.denials, extras=old.extras)
 
 
 def _performed(step: Step, source: ev.Source, event: Event) -> Occurrence:
@@ -67,7 +69,49 @@ def _corrected(state: RunState, fact: ev.EffectCorrected, event: Event) -> RunSt
         state = put(state, amend(corrected, "reuse", made=state.epoch + 1))
         state = _outdate_around(state, step)
     state = change_effect(state, step.id, misread=fact.misread, unvalidated=fact.unvalidated, refused=False)
-    return change_effect(state, step.id, receipt=event.payload) if fact.stands else state
+    effect = require(step.effect, "only an effect is corrected")
+    if not fact.stands:  # if a fork comes to perform it after all, the effect is the fork's own
+        kept_for = None if effect.kept_for == "origin" else effect.kept_for
+        return change_effect(state, step.id, kept_for=kept_for, undoing=False)
+    performed = effect.performed
+    if performed and performed.source not in ("shared", "fork") and not fact.of_extra:
+        performed = replace(performed, source="person")
+    return change_effect(state, step.id, receipt=event.payload, performed=performed)
+
+
+@on(ev.ExtraFound)
+def _extra_found(state: RunState, fact: ev.ExtraFound, event: Event) -> RunState:
+    effect = require(state.steps[fact.step_id].effect, "only a step with an effect has an extra one")
+    key = next((denial.key for denial in effect.denials if denial.attempt == fact.attempt), effect.key)
+    extra = Extra(state.seq, key, event.payload, Occurrence(event.at, fact.source, fact.attempt))
+    return change_effect(state, fact.step_id, extras=(*effect.extras, extra))
+
+
+def _take_extra(effect: Effect, number: int) -> tuple[Extra, list[Extra]]:
+    """That extra, and the others."""
+    found = next((extra for extra in effect.extras if extra.number == number), None)
+    return require(found, "the step has such an extra effect"), [e for e in effect.extras if e is not found]
+
+
+@on(ev.ExtraSettled)
+def _extra_settled(state: RunState, fact: ev.ExtraSettled, event: Event) -> RunState:
+    extra, extras = _take_extra(require(state.steps[fact.step_id].effect, "the step has an effect"), fact.number)
+    if fact.outcome != "none":
+        undone = Occurrence(event.at, "person") if fact.outcome == "undone" else None
+        extras.append(replace(extra, outcome=fact.outcome, undone=undone, undo_receipt=None))
+    return change_effect(state, fact.step_id, extras=tuple(sorted(extras, key=lambda each: each.number)))
+
+
+@on(ev.EffectSetAside)
+def _set_aside(state: RunState, fact: ev.EffectSetAside, event: Event) -> RunState:
+    effect = require(state.steps[fact.step_id].effect, "the step has an effect")
+    chosen, extras = _take_extra(effect, fact.in_favour_of) if fact.in_favour_of else (None, [*effect.extras])
+    if effect.performed:
+        aside = Extra(state.seq, effect.key, effect.receipt, effect.performed)
+        undone = replace(aside, outcome="undone", undone=effect.undone, undo_receipt=effect.undo_receipt)
+        extras.append(undone if effect.undone else aside)
+    performed = chosen.performed if chosen else None
+    return change_effect(state, fact.step_id, extras=tuple(extras), performed=performed, undone=None, undo_receipt=None)
 
 
 @on(ev.EffectReinstated)
@@ -130,13 +174,17 @@ def _unknown(state: RunState, fact: ev.EffectUnknown, event: Event) -> RunState:
 @on(ev.EffectNotDone)
 def _not_done(state: RunState, fact: ev.EffectNotDone, event: Event) -> RunState:
     state = put(_unlist(state, fact.step_id), amend(state.steps[fact.step_id], "retries", failed_asks=0))
-    cleared = {"doubts": 0, "has_receipt": False, "receipt": None, "cleared_seq": state.seq, "source": fact.source}
+    cleared: dict[str, Any] = {"doubts": 0, "has_receipt": False, "receipt": None, "source": fact.source}
+    cleared["cleared_seq"] = state.seq
+    step = state.steps[fact.step_id]
+    if step.effect and step.last_run and fact.source in ("person", "reconciler"):
+        cleared["denials"] = (*step.effect.denials, Denial(step.last_run, step.effect.key, fact.source))
     return change_effect(state, fact.step_id, state="not_done", performed=None, undone=None, **cleared)
 
 
 @on(ev.EffectDisputed)
 def _disputed(state: RunState, fact: ev.EffectDisputed, event: Event) -> RunState:
-    return change_effect(state, fact.step_id, disputed=True)
+    return change_effect(state, fact.step_id, disputed=True, disputed_at=event.at)
 
 
 @on(ev.EffectResolved)

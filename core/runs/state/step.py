@@ -14,7 +14,7 @@ from ledgerwork.core.events.agent_sessions import SessionEnded, SessionOpened, S
 from ledgerwork.core.events.conflicts import ConflictKind, Ruling
 from ledgerwork.core.events.functions import Awaited
 from ledgerwork.core.events.model import Value
-from ledgerwork.core.events.runs import Hold, Kind, Outcome, Source, StepId
+from ledgerwork.core.events.runs import ExtraOutcome, Hold, Kind, Outcome, Source, StepId
 from ledgerwork.core.graphs.policy import ENGINE, Policy
 
 EffectState = Literal["pending", "unknown", "confirmed", "not_done", "compensated", "compensation_failed"]
@@ -99,6 +99,26 @@ class Occurrence(Value, frozen=True):
     attempt: int = 0  # the step's last call before that
 
 
+class Denial(Value, frozen=True):
+    """A call of which a person or a reconciler has said that it had no effect."""
+
+    attempt: int
+    key: str
+    source: Source
+
+
+class Extra(Value, frozen=True):
+    """An effect that the step has had besides the one that it goes by. See `core/runs/effects/extras.py`."""
+
+    number: int  # of the event that recorded it
+    key: str
+    receipt: bytes | None
+    performed: Occurrence
+    outcome: ExtraOutcome | None = None
+    undone: Occurrence | None = None
+    undo_receipt: bytes | None = None
+
+
 class Effect(Value, frozen=True):
     key: str
     shared: str | None  # the digest of its business key
@@ -125,6 +145,13 @@ class Effect(Value, frozen=True):
     performed: Occurrence | None = None
     undone: Occurrence | None = None
     replaces: Effect | None = None  # one that the same step has performed under another key
+    disputed_at: int = 0
+    denials: tuple[Denial, ...] = ()
+    extras: tuple[Extra, ...] = ()
+
+    @property
+    def open_extras(self) -> list[Extra]:
+        return [extra for extra in self.extras if not extra.outcome]
 
     @property
     def is_own(self) -> bool:
@@ -441,12 +468,13 @@ class Step(Value, frozen=True):
         waits = self.waiting or (work is not None and (work.delayed or work.kept_by is not None))
         if not (waits or self.hold or effect or self.control.passed_over):
             return ("limited",) if self.limit_place and self.awaits_permit else ()
+        is_open = effect and (effect.state in ("unknown", "compensation_failed") or effect.open_extras)
         checks: dict[Flag, object] = {
             "waiting": waits,
             "limited": self.awaits_permit and not waits,
             "held": self.hold,
             "parked": self.hold == "parked",
-            "partial": self.effect_state in ("unknown", "compensation_failed") or self.is_misreported,
+            "partial": is_open or self.is_misreported,
             "disputed": effect and effect.disputed,
         }
         return tuple(flag for flag, holds in checks.items() if holds)

@@ -7,7 +7,7 @@ from ledgerwork.core.events.flow_control import RunAdmitted
 from ledgerwork.core.runs.commands import Claim, Gate, Report, TakeOver
 from ledgerwork.core.runs.control import transitions
 from ledgerwork.core.runs.decision import Decision
-from ledgerwork.core.runs.effects import business_keys, conflicts
+from ledgerwork.core.runs.effects import business_keys, conflicts, extras
 from ledgerwork.core.runs.functions import calls
 from ledgerwork.core.runs.limits import budgets
 from ledgerwork.core.runs.state.step import Attempt, Step, target_of
@@ -179,6 +179,8 @@ def _report_late(d: Decision, attempt: Attempt, request: Report) -> None:
         receipt = effect.reported_receipt
         if attempt.seq < effect.cleared_seq or differ(receipt, effect.receipt or before.reported_receipt):
             dispute(d, step, attempt.seq)
+            extras.note_rival(d, was, receipt)
+            extras.note_report(d, step.id, attempt.seq, receipt)
         elif in_doubt and not step.attempt and attempt.seq >= step.last_run:
             confirm(d, step.id, receipt, "late_report", attempt.seq)
     elif outcomes.clears_doubt(attempt, outcome, effect):

@@ -21,7 +21,7 @@ from ledgerwork.core.graphs.policy import Backoff
 from ledgerwork.core.runs.commands import Cancel
 from ledgerwork.core.runs.control import failure_edges
 from ledgerwork.core.runs.decision import Decision, own_error
-from ledgerwork.core.runs.effects import passed_over
+from ledgerwork.core.runs.effects import extras, passed_over
 from ledgerwork.core.runs.effects.idempotency import derive, holder_of
 from ledgerwork.core.runs.notifications import outbox
 from ledgerwork.core.runs.references import secrets_of
@@ -321,6 +321,7 @@ def confirm(d: Decision, step_id: StepId, receipt: bytes | None, source: Source,
     step = d.about(step_id, ev.EffectConfirmed, receipt, of=of, source=source, has_receipt=receipt is not None)
     assert step.effect
     note_passed_over(d, step)
+    extras.note_report(d, step_id, step.effect.reported, step.effect.reported_receipt)
     if differ(receipt, step.effect.reported_receipt):
         return dispute(d, step, step.effect.reported)
     awaits_model = not step.outcome and validation.is_needed(d.state, step, receipt)

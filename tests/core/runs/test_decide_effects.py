@@ -185,6 +185,9 @@ def test_a_late_report_never_overwrites_and_disputes_what_it_contradicts(late, c
     assert [item.kind for item in client.inbox()] == ["disputed_effect"] * (standing == "disputed")
     if standing == "disputed":
         late.run.resolve("charge", output)
+        if said is NOT_DONE:  # both calls have charged
+            assert [item.kind for item in client.inbox()] == ["extra_effect"]
+            late.run.resolve("charge", NOT_DONE)
         assert (late.run.info().standing, client.inbox()) == ("valid", [])
 
 
