@@ -68,6 +68,11 @@ def read_since(value: object, what: str, now: datetime) -> datetime:
         raise InvalidValue(f"{what} must lie between the years 1 and 9999.") from None
 
 
+def exactly(time: datetime) -> str:
+    """In UTC and to the microsecond, so that it is read back as the same instant."""
+    return time.astimezone(UTC).isoformat(timespec="microseconds").replace("+00:00", "Z")
+
+
 class _NotATime(Exception):
     """The message, if any, says why."""
 

@@ -9,6 +9,7 @@ import msgspec
 from ledgerwork.core.events.model import Reference
 from ledgerwork.core.events.proofs import proof_of
 from ledgerwork.core.events.streams import RUN
+from ledgerwork.core.times import exactly
 from ledgerwork.interfaces.cli import output, tables, truncate
 from ledgerwork.interfaces.cli.command import AsJson, RunId, Site, command
 from ledgerwork.interfaces.cli.truncate import Row
@@ -67,7 +68,8 @@ def _row(event: EventInfo, node: str, path: str) -> Row:
         data |= {"proof": f"{proof.method}/{proof.name}"} if proof else {}
     details = [f"{key}={value if isinstance(value, str) else output.as_json(value)}" for key, value in data.items()]
     detail = " ".join([*details, "(erased)" if event.erased else output.preview(event.payload)]).strip()
-    cells = (event.seq, event.at, event.type, node if numbered else truncate.label(node, path), event.actor, detail)
+    place = node if numbered else truncate.label(node, path)
+    cells = (event.seq, exactly(event.at), event.type, place, event.actor, detail)
     if event.type in _UNBOUNDED or data.get("cause") == "delay":  # a loop's pause between two rounds
         return Row(cells, event.type, str(event.seq), "late" if data.get("late") else "")
     return Row(cells, node, path, str(data.get("outcome") or event.type.rpartition(".")[2]))

@@ -12,7 +12,7 @@ from ledgerwork.core.invisible import visible
 from ledgerwork.core.names import shorten
 from ledgerwork.core.progress import cost_text, stage_text
 from ledgerwork.core.runs.status import describe
-from ledgerwork.core.times import read_since
+from ledgerwork.core.times import exactly, read_since
 from ledgerwork.engine.engine import Engine
 from ledgerwork.interfaces.cli import output, tables, truncate
 from ledgerwork.interfaces.cli.command import AsJson, RunId, Site, command, option
@@ -81,7 +81,7 @@ def _print_run(run: RunReport) -> None:
     tables.fields(
         {
             "run": run.id,
-            "as of": run.as_of if isinstance(run, past.PastReport) else None,
+            "as of": exactly(run.as_of) if isinstance(run, past.PastReport) else None,
             "workflow": f"{run.workflow} (version {run.version[:12]})",
             "parent": run.parent_id,
             "fork of": run.fork_of,
@@ -93,10 +93,10 @@ def _print_run(run: RunReport) -> None:
             "standing": run.standing,
             "reason": run.reason,
             "stage": _stage(run.progress[-1]) if run.progress and not run.finished_at else None,
-            "started": run.created_at,
-            "wakes": run.wake_at,
-            "finished": run.finished_at,
-            "erased": run.erased_at,
+            "started": exactly(run.created_at),
+            "wakes": run.wake_at and exactly(run.wake_at),
+            "finished": run.finished_at and exactly(run.finished_at),
+            "erased": run.erased_at and exactly(run.erased_at),
             "cost": cost_text(round(run.cost * 1e6)) if run.cost else None,
             "input": output.preview(run.input),
             "output": output.preview(run.output),
@@ -119,11 +119,11 @@ def _sections(report: RunReport) -> dict[str, tuple[tuple[str, ...], list[Row]]]
         for c in report.children
     ]
     signals = [
-        Row((s.name, s.at, s.by, s.state, output.preview(s.payload)), s.name, str(number), s.state)
+        Row((s.name, exactly(s.at), s.by, s.state, output.preview(s.payload)), s.name, str(number), s.state)
         for number, s in enumerate(report.signals)
     ]
     progress = [
-        Row((p.node, p.at, p.stage, output.preview(p.fact)), p.node, str(number), "more")
+        Row((p.node, exactly(p.at), p.stage, output.preview(p.fact)), p.node, str(number), "more")
         for number, p in enumerate(report.progress)
     ]
     state = [Row((name, output.preview(value)), "", name, "more") for name, value in report.state.items()]
@@ -132,7 +132,8 @@ def _sections(report: RunReport) -> dict[str, tuple[tuple[str, ...], list[Row]]]
         for d in report.deliveries
     ]
     refusals = [
-        Row((e.at, e.actor, output.preview(e.data), output.preview(e.payload)), "", "", "") for e in report.refusals
+        Row((exactly(e.at), e.actor, output.preview(e.data), output.preview(e.payload)), "", "", "")
+        for e in report.refusals
     ]
     attempts, facts = [*map(_attempt, report.attempts)], [*map(_channel_fact, report.channel_facts)]
     return {
@@ -226,7 +227,7 @@ def _result(step: StepInfo) -> str:
 
 def _ending(attempt: AttemptInfo) -> str:
     if attempt.ended_at is None:
-        return f"since {attempt.started_at.isoformat(timespec='seconds')}"
+        return f"since {exactly(attempt.started_at)}"
     took = f"{(attempt.ended_at - attempt.started_at).total_seconds():.2f} s"
     late = attempt.late_outcome and f"reported late: {attempt.late_outcome}"
     return "; ".join(filter(None, (took, late, _error(attempt.error))))

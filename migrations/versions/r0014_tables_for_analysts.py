@@ -71,7 +71,22 @@ ALTER TABLE ledger_entries ALTER run_id SET (n_distinct = -0.3);
 ALTER TABLE approval_values ALTER run_id SET (n_distinct = -0.5);
 """
 
-_RUNS = """
+_SPENT = """SELECT coalesce(sum((e.data->>'cost')::numeric), 0) FROM events e
+    WHERE e.stream = 'run/' || r.id AND e.seq <= r.seq AND e.type = 'run.spent'"""
+# A child's cost is recorded under the node that called it. A fork may have children that another run has started.
+_HAS_CHILDREN = "(r.fork_of IS NOT NULL OR EXISTS (SELECT FROM run_states c WHERE c.parent_id = r.id OFFSET 0))"
+_BY_CHILDREN = f"""{_SPENT} AND e.data->>'node' IN (
+    SELECT c.data->>'node' FROM events c
+    WHERE c.stream = 'run/' || r.id AND c.seq <= r.seq AND c.type = 'child.called')"""
+_COST_THEN = f"""CASE WHEN r.cost IS NULL OR r.updated_at <= $1 THEN coalesce(r.cost, 0)
+    ELSE ({_SPENT} AND e.at <= $1) END"""
+
+
+def _of_children(narrowed: str = "") -> str:
+    return f"CASE WHEN r.cost IS NOT NULL AND {_HAS_CHILDREN} THEN ({_BY_CHILDREN} {narrowed}) ELSE 0 END"
+
+
+_RUNS = f"""
 CREATE OR REPLACE VIEW all_runs AS
 SELECT id, workflow, version, status, standing,
        coalesce(CASE WHEN status IN ('queued', 'running', 'waiting', 'compensating') THEN coalesce((
@@ -96,8 +111,9 @@ SELECT id, workflow, version, status, standing,
        )) END, reason) AS reason,
        input, output, error, failed_node, wake_at, parent_id, work_id, created_at, updated_at, finished_at,
        subject, erased_at, fork_of, superseded_by,
-       coalesce((SELECT jsonb_object_agg(name, value) FROM labels l WHERE l.run_id = r.id), '{}') AS labels,
-       trim_scale(coalesce(cost, 0) * 0.000001) AS cost
+       coalesce((SELECT jsonb_object_agg(name, value) FROM labels l WHERE l.run_id = r.id), '{{}}') AS labels,
+       trim_scale(coalesce(cost, 0) * 0.000001) AS cost,
+       trim_scale((coalesce(cost, 0) - {_of_children()}) * 0.000001) AS own_cost
 FROM run_states r;
 
 CREATE OR REPLACE VIEW runs AS SELECT * FROM all_runs WHERE workflow <> '(work)';
@@ -167,7 +183,7 @@ WHERE t.moved AND t.plain = r.plain AND r.workflow <> '(work)';
 CREATE TYPE run_as_of AS (
     id text COLLATE "C", workflow text, version text, status text, standing text, failed_node text, error jsonb,
     parent_id text COLLATE "C", work_id text COLLATE "C", fork_of text COLLATE "C", subject text, labels jsonb,
-    cost numeric, created_at timestamptz, finished_at timestamptz
+    cost numeric, own_cost numeric, created_at timestamptz, finished_at timestamptz
 );
 
 CREATE FUNCTION runs_as_of(timestamptz) RETURNS SETOF run_as_of LANGUAGE sql STABLE PARALLEL SAFE BEGIN ATOMIC
@@ -177,9 +193,8 @@ CREATE FUNCTION runs_as_of(timestamptz) RETURNS SETOF run_as_of LANGUAGE sql STA
            CASE WHEN r.plain THEN 'valid' ELSE h.standing END, h.failed_node, h.error,
            r.parent_id, r.work_id, r.fork_of, r.subject,
            coalesce((SELECT jsonb_object_agg(l.name, l.value) FROM labels l WHERE l.run_id = r.id), '{{}}'),
-           trim_scale(0.000001 * CASE WHEN r.cost IS NULL OR r.updated_at <= $1 THEN coalesce(r.cost, 0) ELSE (
-               SELECT coalesce(sum((e.data->>'cost')::numeric), 0) FROM events e
-               WHERE e.stream = 'run/' || r.id AND e.seq <= r.seq AND e.type = 'run.spent' AND e.at <= $1) END),
+           trim_scale(0.000001 * {_COST_THEN}),
+           trim_scale(0.000001 * ({_COST_THEN} - {_of_children("AND e.at <= $1")})),
            r.created_at, CASE WHEN NOT r.plain THEN h.finished_at WHEN r.finished_at <= $1 THEN r.finished_at END
     FROM run_states r LEFT JOIN LATERAL (
         SELECT * FROM run_history h WHERE NOT r.plain AND h.run_id = r.id AND h.at <= $1
@@ -221,6 +236,9 @@ def _whole(number: str) -> str:
     return f"CASE WHEN {number} ~ '^[0-9]{{1,15}}$' THEN ({number})::bigint END"
 
 
+_EXPIRY = f"""(q.at + {_whole("q.data->>'delay_ms'")} * interval '1 millisecond')"""
+# No decision is taken after the timeout, whether or not a worker has recorded that it has passed.
+_IS_OVERDUE = f"{_EXPIRY} <= coalesce(ending.at, CASE WHEN believed.seq IS NULL THEN statement_timestamp() END)"
 _START_OF_RUN = "FROM events WHERE (stream, seq) = (q.stream, 1)"
 _SHOWN = r"""
     CASE WHEN octet_length(q.payload::text) <= 131072 AND strpos(q.payload::text, '\u0000') = 0
@@ -237,7 +255,7 @@ SELECT substr(q.stream, 5) AS run_id, q.data->>'node' AS node,
        ({_SHOWN})->>'title' AS title, ({_SHOWN})->'params' AS params,
        (SELECT coalesce(data->>'by', actor) {_START_OF_RUN}) AS requested_by, q.at AS requested_at,
        CASE WHEN d.seq IS NOT NULL THEN CASE d.data->>'approved' WHEN 'true' THEN 'approved' ELSE 'rejected' END
-            WHEN ending.type IN ('step.failed', 'step.falling_back') THEN 'expired'
+            WHEN ending.type IN ('step.failed', 'step.falling_back') OR {_IS_OVERDUE} THEN 'expired'
             WHEN ending.type IN ('step.cancelled', 'approval.requested') THEN 'withdrawn'
             WHEN ending.type IS NULL AND believed.seq IS NULL THEN 'pending' ELSE 'unknown' END AS outcome,
        d.actor AS decided_by, d.at AS decided_at, {_NOTE} AS note,
@@ -247,7 +265,7 @@ SELECT substr(q.stream, 5) AS run_id, q.data->>'node' AS node,
        (SELECT data->>'workflow' {_START_OF_RUN}) AS workflow,
        coalesce(q.data->>'path', '') AS path, least(coalesce({_whole("q.data->>'visit'")}, 1), 2e9)::integer AS visit,
        q.seq, q.data->>'needs_role' AS role, q.data->>'digest' AS digest,
-       q.at + {_whole("q.data->>'delay_ms'")} * interval '1 millisecond' AS expires_at, ending.at AS ended_at
+       {_EXPIRY} AS expires_at, CASE WHEN d.seq IS NULL AND {_IS_OVERDUE} THEN {_EXPIRY} ELSE ending.at END AS ended_at
 FROM events q
 LEFT JOIN LATERAL (
     SELECT coalesce((SELECT seq FROM run_states WHERE id = substr(q.stream, 5)), 0) AS seq

@@ -19,6 +19,7 @@ from ledgerwork.core.events.erasure import Erased
 from ledgerwork.core.events.streams import RUN
 from ledgerwork.core.replay import Replayed, replay
 from ledgerwork.core.runs.state.answers import STATE
+from ledgerwork.core.times import exactly
 from ledgerwork.projections.loader import Loader
 from ledgerwork.projections.read import channels, details, events, raw, runs, unstored
 from ledgerwork.projections.read.channels import ChannelFact
@@ -45,9 +46,7 @@ def report(loader: Loader, run_id: str, at: datetime) -> PastReport | None:
     if (now := raw.run(session, run_id)) is None:
         return None
     if now.created_at > at:
-        raise NotFound(
-            f"Run {run_id!r} had not started by {at.isoformat()}. It started at {now.created_at.isoformat()}."
-        )
+        raise NotFound(f"Run {run_id!r} had not started by {exactly(at)}. It started at {exactly(now.created_at)}.")
     found, rows = _replayed(loader, now, at), Rows(plain_too=True)
     if found.state:
         rows.add_whole(found.state, found.head)

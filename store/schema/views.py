@@ -27,9 +27,10 @@ def _same_columns(name: str, like: Table) -> Table:
 all_runs = _view(
     "all_runs",
     "id workflow version status standing reason input output error failed_node wake_at parent_id work_id "
-    "created_at updated_at finished_at subject erased_at fork_of superseded_by labels cost",
+    "created_at updated_at finished_at subject erased_at fork_of superseded_by labels cost own_cost",
     tables.run_states,
     labels=JSONB,
+    own_cost=tables.run_states.c.cost.type,
 )
 runs = _same_columns("runs", all_runs)
 state_values = _view("state_values", "run_id name value set_at", tables.answers, set_at=INSTANT)

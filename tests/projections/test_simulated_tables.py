@@ -72,7 +72,7 @@ def check_times(site, run_id, history):
     assert round(shown.cost * 1e6) == then[5]
 
 
-def requests_in(run_id, history):
+def requests_in(run_id, history, now):
     """By what the state machine has made of each request."""
     for place, (record, state) in enumerate(history):
         if record.type == "approval.requested":
@@ -80,6 +80,9 @@ def requests_in(run_id, history):
             step = next((s for _, later in history[place:] if not (s := later.steps[asked.id]).waiting), asked)
             request = step.control.request
             undecided = {None: "pending", "cancelled": "withdrawn"}.get(step.outcome, "expired")
+            until = now if step.waiting else next(r.at for r, s in history[place:] if not s.steps[asked.id].waiting)
+            if asked.work and asked.work.due <= until:
+                undecided = "expired"
             outcome = {True: "approved", False: "rejected", None: undecided}[request.approved]
             params = payloads.decode(request.shown)["params"]
             yield run_id, record.seq, *step.id[:3], params, state.origin.started_by, outcome, request.decided_by
@@ -116,7 +119,8 @@ def check(site, world, new, records):
     for run_id, history in histories.items():
         check_times(site, run_id, history)
         check_waits(site, run_id, history)
-    asked = [request for run_id, history in sorted(histories.items()) for request in requests_in(run_id, history)]
+    now = site.engine.read(log.now)
+    asked = [each for run_id, history in sorted(histories.items()) for each in requests_in(run_id, history, now)]
     query = "SELECT run_id, seq, node, path, visit, params, requested_by, outcome, decided_by FROM approvals"
     assert site.sql(f"{query} ORDER BY run_id, seq") == asked
 

@@ -5,6 +5,7 @@ The simulator holds them to its provider and to a replay through crashes, forks 
 """
 
 import json
+import re
 import uuid
 from datetime import timedelta
 from decimal import Decimal
@@ -16,11 +17,12 @@ from compatibility import archive, dumping
 from pydantic import SecretStr
 from sqlalchemy.orm import Session
 
-from ledgerwork import Client, Context, Fail, Limit
+from ledgerwork import NOT_DONE, Client, Context, Fail, Limit
 from ledgerwork.engine.operations.audit import audit
 from ledgerwork.engine.operations.rebuild import rebuild
 from ledgerwork.migrations.runner import migrate
 from ledgerwork.store.schema import roles
+from ledgerwork.workers.runtime import registration
 from support import stock
 from support.provider import Provider
 from support.views import runs_shown_wrongly
@@ -136,6 +138,83 @@ def test_show_says_why_it_has_nothing_for_a_time(site, client, shop):
     ]:
         done = site.cli("show", run_id, "--at", time)
         assert done.returncode and said in " ".join(done.stderr.split()), done.stderr
+
+
+def test_a_time_that_show_prints_gives_the_state_at_that_time(site, client, shop):
+    order(client, "first")
+    times = dict(re.findall(r"^(started|finished) +(\S+)$", site.cli("show", "first").stdout, re.M))
+    assert json.loads(site.cli("show", "first", "--json", "--at", times["finished"]).stdout)["status"] == "succeeded"
+    early = site.cli("show", "first", "--at", "2020-01-01 05:45+05:45").stderr
+    assert f"by 2020-01-01T00:00:00.000000Z. It started at {times['started']}." in " ".join(early.split())
+
+
+def test_an_approval_expires_at_its_timeout_although_no_worker_runs(site, client, app):
+    app.workflow(lambda flow: flow.approval("Go on?", params=1, timeout="0.2s"), name="hurried")
+    registration.record(site.engine, app, take_back=True)
+    run = client.start("hurried", {})
+    query = "SELECT outcome, ended_at = expires_at FROM approvals"
+    until(lambda: site.sql(query) == [("expired", True)])
+    site.worker(app)
+    run.wait(PATIENCE)
+    assert site.sql(query) == [("expired", True)]
+
+
+def test_the_own_costs_add_up_to_all_that_was_spent(site, client, app):
+    @app.step(effect="once")
+    def book(ctx: Context) -> None:
+        ctx.spend(1)
+
+    @book.compensate
+    def unbook(ctx: Context) -> None:
+        ctx.spend(10)
+
+    @app.step
+    def refuse(ctx: Context) -> None:
+        ctx.spend(0.25)
+        raise Fail("closed")
+
+    child = app.workflow(lambda flow: flow.step(book), name="child")
+    app.workflow(lambda flow: flow.step(refuse).after(flow.call(child)), name="graph")
+
+    @app.durable
+    async def function(ctx: Context) -> None:
+        ctx.spend(100)
+        await ctx.call(child)
+        await ctx.start(child)
+
+    site.worker(app)
+    for name in ("graph", "function"):
+        client.start(name, {}, id=name)
+    until(lambda: site.sql("SELECT count(finished_at) FROM runs") == [(5,)])
+    expected = [("child", 13), ("function", 100), ("graph", Decimal("0.25"))]
+    for source in ("runs", "runs_as_of(now())"):
+        assert site.sql(f"SELECT workflow, sum(own_cost) FROM {source} GROUP BY 1 ORDER BY 1") == expected
+    then = "(SELECT min(at) FROM events WHERE stream = 'run/graph' AND type = 'run.spent')"
+    assert site.sql(f"SELECT cost, own_cost FROM runs_as_of({then}) WHERE id = 'graph'") == [(1, 0)]
+
+
+def test_an_extra_effect_has_its_own_rows_although_it_has_anothers_key(site, client, app):
+    receipts = []
+
+    @app.step(effect="once")
+    def charge(cents: int) -> str:
+        receipts.append(f"ch_{cents}")
+        if len(receipts) == 1:
+            raise RuntimeError("The line has dropped.")
+        return receipts[-1]
+
+    app.workflow(lambda flow: flow.step(charge, cents=flow.input["cents"]).key("invoice"), name="order")
+    site.worker(app)
+    first = asked(client, "order", {"cents": 100}, "first")
+    first.resolve("charge", NOT_DONE)
+    client.start("order", {"cents": 300}, id="second").result(PATIENCE)
+    first.resolve("charge", "ch_100")
+    query = "SELECT run_id, kind, inputs->'cents', receipt, extra > 0 FROM ledger ORDER BY at"
+    both = [("second", "performed", 300, "ch_300", False), ("first", "performed", 100, "ch_100", True)]
+    assert site.sql(query) == both
+    said = site.cli("resolve", "first", "charge", "--not-done").stdout
+    assert "the extra effect of 'charge' has been undone by hand" in " ".join(said.split())
+    assert site.sql(query) == [*both, ("first", "undone", 100, None, True)]
 
 
 def test_an_approval_shows_who_decided_what_and_how_that_was_proved(site, client, shop):

@@ -77,7 +77,12 @@ def correct(d: Decision, request: commands.Correct) -> None:
             advice = "Cancel it, correct that, and fork it."
             raise Refused(f"Run {live.id!r} is going on with the receipt of {what}. {advice}")
         raise Refused(f"Run {live.id!r} has gone on as if {what} took effect. Cancel it, then say that it did not.")
-    how: dict[str, Any] = {"stands": stands, "misread": was_read, "unvalidated": unvalidated, "of_extra": request.of_extra}
+    how: dict[str, Any] = {
+        "stands": stands,
+        "misread": was_read,
+        "unvalidated": unvalidated,
+        "of_extra": request.of_extra,
+    }
     d.about(step.id, ev.EffectCorrected, request.receipt, **how)
     if not stands:
         d.about(step.id, ev.EffectCompensated if request.undone else ev.EffectNotDone, source="person")

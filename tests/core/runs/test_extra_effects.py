@@ -3,13 +3,13 @@
 import json
 
 import pytest
-from simulation.script import Script
 
 from ledgerwork import ACCEPT, NOT_DONE, Context, Fail, Refused, Retry
 from ledgerwork.core.runs import commands
 from ledgerwork.core.runs.status import standing
 from ledgerwork.store.schema.rows import LedgerRow
 from ledgerwork.testing import Harness
+from simulation.script import Script
 
 FIRST, SECOND = b'"first"', b'"second"'
 
