@@ -29,13 +29,14 @@ ACT_TYPES = frozenset(
     {
         *("approval.decided", "approval.refused", "approval.decision_excused", "conflict.ruled"),
         *("effect.resolved", "effect.corrected", "effect.reinstated", "effect.misreading_accepted"),
-        *("step.messages_dismissed", "quarantine.acknowledged"),
+        *("step.messages_dismissed", "quarantine.acknowledged", "effect.extra_settled", "effect.set_aside"),
     }
 )
 # Events of these types are acts only if the field has that value. Otherwise the engine records them by itself.
 ACTS_IF = {
     **dict.fromkeys(("effect.confirmed", "effect.not_done", "effect.compensated", "effect.kept"), ("source", "person")),
     **dict.fromkeys(("run.gap_closed", "signal.closed"), ("by_person", True)),
+    "effect.extra_found": ("source", "person"),
     "inbound.handled": ("verdict", "dismissed"),
 }
 _MAY_BE_ACTS = ACT_TYPES.union(ACTS_IF)

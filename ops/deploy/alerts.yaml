@@ -78,7 +78,7 @@ groups:
           runbook: docs/operations/runbook.md#ledgerworkunknowneffects
 
       - alert: LedgerworkEffectsInTrouble
-        expr: max without (instance, pod, worker_process) (ledgerwork_inbox_items{kind=~"disputed_effect|compensation_failed"}) > 0
+        expr: max without (instance, pod, worker_process) (ledgerwork_inbox_items{kind=~"disputed_effect|extra_effect|compensation_failed"}) > 0
         for: 5m
         labels: {severity: page}
         annotations:

@@ -177,6 +177,9 @@ def raw_acts():
         runs.EffectReinstated(**step),
         runs.MisreadingAccepted(**step),
         runs.MessagesDismissed(**step),
+        runs.ExtraFound(**step, source="person", attempt=1),
+        runs.ExtraSettled(**step, number=1, outcome="stands"),
+        runs.EffectSetAside(**step),
         *(kind(**step, source="person") for kind in (runs.EffectConfirmed, runs.EffectNotDone)),
         *(kind(**step, source="person") for kind in (runs.EffectCompensated, runs.EffectKept)),
     ]

@@ -1,14 +1,18 @@
 """Effects that took place in spite of a "not done", and corrections that have to reach forks."""
 
 import json
+import os
+from contextlib import suppress
+from random import Random
 
 import pytest
 
-from ledgerwork import ACCEPT, NOT_DONE, Context, Fail, Refused, Retry
+from ledgerwork import ACCEPT, NOT_DONE, App, Context, Fail, Refused, Retry
 from ledgerwork.core.runs import commands
 from ledgerwork.core.runs.status import standing
 from ledgerwork.store.schema.rows import LedgerRow
 from ledgerwork.testing import Harness
+from simulation import checks
 from simulation.script import Script
 
 FIRST, SECOND = b'"first"', b'"second"'
@@ -184,6 +188,39 @@ def test_a_wrong_not_done_can_be_corrected_after_a_retry(app):
     for receipt in (FIRST, SECOND, b'"third"'):  # two calls have had two effects at most
         with pytest.raises(Refused, match="nothing to resolve"):
             run.ask(commands.Resolve("pay", receipt))
+
+
+def stumble(run, chance, out):
+    """One move of workers that time out and report late, or of a person who answers at random."""
+    run.run_id = chance.choice([state.id for state in run.database.runs()])
+    state = run.state
+    due = [step.id for step in state.steps.values() if step.work and not step.attempt]
+    if due and chance.random() < 0.7:
+        if attempt := run.start(*min(due)):
+            out.append((run.run_id, attempt))
+            if chance.random() < 0.5:
+                run.end(attempt, chance.choice(["timed_out", "timed_out", "failed"]))
+    elif out and chance.random() < 0.3:
+        run.run_id, attempt = out.pop(chance.randrange(len(out)))
+        run.end(attempt, "succeeded", chance.choice([FIRST, SECOND, b'"third"']))
+    else:
+        answers = [commands.Resolve("pay", receipt) for receipt in (None, None, FIRST, SECOND)]
+        others = [commands.Rule("pay", "accept"), commands.Rule("pay", "keep"), *[commands.Retry(None)] * 2]
+        with suppress(Refused):
+            run.ask(chance.choice([*answers, *others]))
+
+
+@pytest.mark.parametrize("keyed", [False, True])
+def test_no_order_of_answers_and_reports_breaks_a_law_or_a_table(keyed):
+    for seed in range(int(os.environ.get("LEDGERWORK_TEST_SEEDS", "40"))):
+        run, chance, out = script(App(), keyed=keyed), Random(seed), []
+        try:
+            for _ in range(50):
+                stumble(run, chance, out)
+            checks.tables_equal_a_rebuild(run.database)
+        except Exception as error:
+            error.add_note(f"The seed is {seed}.")
+            raise
 
 
 @pytest.fixture

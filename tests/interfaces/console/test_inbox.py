@@ -2,6 +2,7 @@ import re
 
 import pytest
 
+from ledgerwork import NOT_DONE
 from support.browser import Person
 from support.governance import Log
 from support.waiting import PATIENCE, reaches, until
@@ -51,6 +52,24 @@ def test_the_other_buttons_do_what_they_say(shop, client, ada, kind, button, sta
     ada.get("/").press(button)
     reaches(run, status)
     assert ([each.state for each in run.effects()], client.inbox()) == ([effect], [])
+
+
+@pytest.mark.parametrize(
+    ("button", "kinds"),
+    [("Let it stand", ["performed"]), ("I undid it by hand", ["performed", "undone"]), ("It never took place", [])],
+)
+def test_each_answer_about_an_extra_effect_has_a_button(site, shop, client, ada, button, kinds):
+    run = client.run(shop.stage("unknown_effect"))
+    [node] = [item.node for item in client.inbox()]
+    shop.mended = True
+    run.resolve(node, NOT_DONE)
+    if run.wait(PATIENCE) == "failed":
+        run.retry()
+    run.result(PATIENCE)
+    run.resolve(node, {"id": "ch_9", "cents": 1})
+    page = ada.get("/", kind="extra_effect")
+    assert ("ch_9" in page.text, page.press(button).status, client.inbox()) == (True, 200, [])
+    assert [kind for (kind,) in site.sql("SELECT kind FROM ledger WHERE extra > 0 ORDER BY at")] == kinds
 
 
 def test_a_bad_receipt_is_handed_back_and_a_stale_page_settles_nothing(shop, client, ada):
