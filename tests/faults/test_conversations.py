@@ -118,7 +118,11 @@ def test_a_worker_and_a_client_outlive_a_migration_that_changes_a_columns_type(s
     site.worker(load.app, lease="1h")
     for n in range(3):
         assert client.start("quick", n).result(PATIENCE) == n
-    site.sql("DROP FUNCTION runs_as_of; DROP VIEW approvals; ALTER TABLE run_states ALTER seq TYPE bigint")
+    [(view,)] = site.sql("SELECT pg_get_viewdef('all_runs')")
+    site.sql(
+        "DROP FUNCTION runs_as_of; DROP VIEW approvals, runs, all_runs CASCADE;"
+        f"ALTER TABLE run_states ALTER seq TYPE bigint; CREATE VIEW all_runs AS {view}"
+    )
     run = client.start("quick", 3)
     assert (run.result(PATIENCE), outcomes(run)) == (3, [("echo", "succeeded")])
 
