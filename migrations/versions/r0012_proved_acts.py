@@ -186,9 +186,10 @@ CREATE TRIGGER acts_are_proved AFTER INSERT ON events FOR EACH ROW WHEN (CASE
     WHEN NOT starts_with(NEW.stream, 'run/')
     THEN NEW.stream ~ '^(profile|database-roles|token/|sign-in/|source/)' OR NEW.type = 'quarantine.acknowledged'
     WHEN NEW.type = ANY ('{approval.decided, approval.refused, approval.decision_excused, conflict.ruled,
-        effect.resolved, effect.corrected, effect.reinstated, effect.misreading_accepted, step.messages_dismissed}')
+        effect.resolved, effect.corrected, effect.reinstated, effect.misreading_accepted, step.messages_dismissed,
+        effect.extra_settled, effect.set_aside}')
     THEN true
-    WHEN NEW.type = ANY ('{effect.confirmed, effect.not_done, effect.compensated, effect.kept}')
+    WHEN NEW.type = ANY ('{effect.confirmed, effect.not_done, effect.compensated, effect.kept, effect.extra_found}')
     THEN NEW.data->>'source' = 'person'
     WHEN NEW.type = ANY ('{run.gap_closed, signal.closed}') THEN NEW.data->>'by_person' = 'true'
     WHEN NEW.type = 'step.inherited' THEN NEW.version <> 2 OR NEW.data->'approval' IS NOT NULL

@@ -283,24 +283,7 @@ LEFT JOIN events d ON d.type = 'approval.decided' AND {_about_the_request("d")} 
 WHERE q.type = 'approval.requested' AND starts_with(q.stream, 'run/') AND q.seq <= coalesce(believed.seq, q.seq);
 """
 
-# As in revision 0012, with what a person says of an extra effect.
-_ACTS = """
-CREATE OR REPLACE TRIGGER acts_are_proved AFTER INSERT ON events FOR EACH ROW WHEN (CASE
-    WHEN NOT starts_with(NEW.stream, 'run/')
-    THEN NEW.stream ~ '^(profile|database-roles|token/|sign-in/|source/)' OR NEW.type = 'quarantine.acknowledged'
-    WHEN NEW.type = ANY ('{approval.decided, approval.refused, approval.decision_excused, conflict.ruled,
-        effect.resolved, effect.corrected, effect.reinstated, effect.misreading_accepted, step.messages_dismissed,
-        effect.extra_settled, effect.set_aside}')
-    THEN true
-    WHEN NEW.type = ANY ('{effect.confirmed, effect.not_done, effect.compensated, effect.kept, effect.extra_found}')
-    THEN NEW.data->>'source' = 'person'
-    WHEN NEW.type = ANY ('{run.gap_closed, signal.closed}') THEN NEW.data->>'by_person' = 'true'
-    WHEN NEW.type = 'step.inherited' THEN NEW.version <> 2 OR NEW.data->'approval' IS NOT NULL
-    WHEN NEW.type = 'inbound.handled' THEN NEW.data->>'verdict' = 'dismissed'
-END) EXECUTE FUNCTION refuse_unproved_act();
-"""
-
 
 def upgrade() -> None:
-    for script in (_TABLES, _RUNS, _STEPS, _TRANSITIONS, _LEDGER, _APPROVALS, _ACTS):
+    for script in (_TABLES, _RUNS, _STEPS, _TRANSITIONS, _LEDGER, _APPROVALS):
         op.get_bind().exec_driver_sql(script)
