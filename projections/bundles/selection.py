@@ -41,8 +41,9 @@ def _within(column: str) -> str:
 
 
 # Index: events_pkey, for all but `_IN_TABLE`.
+# With EXISTS, the planner may hope for an early match and scan the table. Index: checkpoint_leaves_by_stream.
 _UNCOVERED = f"""at < {bulk.to_instant("%(horizon)s")}
-    AND NOT EXISTS (SELECT FROM {{s}}.checkpoint_leaves l WHERE l.stream = e.stream OFFSET 0)"""
+    AND (SELECT count(*) FROM {{s}}.checkpoint_leaves l WHERE l.stream = e.stream) = 0"""
 _CHOSEN = f"({_within('at')} OR {_UNCOVERED})"
 _STARTS = f"""SELECT stream, CASE WHEN {_CHOSEN} THEN data::text END FROM {{s}}.events e
     WHERE stream > %(after)s AND stream < '{RUN[:-1]}0' AND seq = 1 ORDER BY stream LIMIT {_STREAMS_A_QUERY}"""

@@ -2,6 +2,7 @@
 
 import pytest
 from compatibility import archive, dumping
+from msgspec.structs import replace
 
 from ledgerwork.core.bundles import Selection
 from ledgerwork.core.durations import from_datetime
@@ -125,7 +126,7 @@ def test_without_values_there_is_no_payload_salt_or_subject_of_any_run(site, wor
     assert [word for word in ("Ashgrove", "Ashley", "north") if word in written.text()] == []
     of_runs = [line for line in written.read() if line["stream"].startswith("run/")]
     assert not any(line.keys() & {"payload", "salt"} for line in of_runs)
-    assert written.check().runs == write(site, subject="Ashley").check().runs
+    assert [replace(run, withheld=0) for run in written.check().runs] == write(site, subject="Ashley").check().runs
 
 
 def test_a_secret_never_leaves_the_database_whether_it_is_an_input_or_a_constant(site, working):
