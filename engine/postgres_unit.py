@@ -16,7 +16,7 @@ from ledgerwork.core.errors import BrokenStream, NewerStream
 from ledgerwork.core.events import catalog
 from ledgerwork.core.events.chain import Head, Record, seal
 from ledgerwork.core.events.model import Event, Fact
-from ledgerwork.core.events.streams import PAUSES, QUARANTINE, RUN, SUBSCRIPTIONS
+from ledgerwork.core.events.streams import PAUSES, QUARANTINE, RUN, SOURCE, SUBSCRIPTIONS
 from ledgerwork.core.graphs.model import Graph
 from ledgerwork.core.quarantine import in_force
 from ledgerwork.core.replay import NOTHING, Replayed, Snapshot, lost_history
@@ -35,6 +35,7 @@ from ledgerwork.projections.write.rows import Rows
 from ledgerwork.store import bulk, log, queue, wakeups
 from ledgerwork.store import snapshots as stored_snapshots
 from ledgerwork.store.connections.session import Session
+from ledgerwork.store.schema import roles
 
 _RUN_PREFIXES = (RUN, QUARANTINE + RUN)
 # How long a worker's transaction may spend on loading long runs. What is left to do waits for a later one.
@@ -248,7 +249,7 @@ class PostgresUnit(UnitOfWork):
         try:
             on_record = self.lock(QUARANTINE + stream, broken_too=True)
             if not in_force(on_record.state, on_record.error):
-                self.record(QUARANTINE + stream, catalog.StreamQuarantined(reason), quarantines=stream)
+                self.record_quarantine(stream, reason)
                 bulk.write(self.session, {log.APPEND: self._records})
         finally:
             self._journal, self._records = journal, staged
@@ -257,6 +258,10 @@ class PostgresUnit(UnitOfWork):
             run.now = replace(run.now, error=BrokenStream(reason, stream))
             run.quarantined_at = self.now
             self.repair(stream.removeprefix(RUN))
+
+    def record_quarantine(self, stream: str, reason: str) -> None:
+        advisory = stream.startswith(SOURCE) and not roles.login(self.session).is_owner
+        self.record(QUARANTINE + stream, catalog.StreamQuarantined(reason, advisory), quarantines=stream)
 
     def flush(self, *, wait: bool = True) -> None:
         """Write what is staged. It is durable once the transaction commits.

@@ -7,6 +7,7 @@ from typing import Any, NamedTuple, NoReturn
 
 from ledgerwork.core.errors import BrokenStream, NewerStream, StreamError
 from ledgerwork.core.events import chain
+from ledgerwork.core.events.catalog import StreamQuarantined
 from ledgerwork.core.events.proofs import Proof, proof_in
 from ledgerwork.core.events.streams import PROFILE, QUARANTINE, SOURCE
 from ledgerwork.core.governance import READER_VERSION, BadJson, BadObject, Profile, Record, builtin_profile
@@ -84,9 +85,8 @@ class Stored(NamedTuple):
 
 
 def scan(session: Session, survey: Survey, losses: list[StreamError]) -> Iterator[Stored]:
-    """Every source that verifies and is proved, oldest first, but for those in quarantine. `losses` gets the rest."""
-    quarantines = session.execute(f"SELECT stream FROM {{s}}.events WHERE {QUARANTINED}")
-    on_record = {stream.removeprefix(QUARANTINE) for (stream,) in quarantines}
+    """Each sound, proved source that the owner has not quarantined, oldest first. `losses` gets new damage."""
+    on_record = quarantined(session)
     found: list[StreamError] = []
     after, expected, places = "", 1, Places(survey.profile)
     has_others = session.execute(_ANY_NOT_THE_OWNERS)  # if not, no source needs to be parsed twice
@@ -95,7 +95,7 @@ def scan(session: Session, survey: Survey, losses: list[StreamError]) -> Iterato
         for after, size in sizes:
             if (number := source_number(after)) and number >= expected:
                 found += _deleted(expected, number)
-                numbers += [] if after in on_record else [number]
+                numbers += [] if on_record.get(after) else [number]
                 expected = number + 1
             if (total := total + size) > _PAGE_BYTES:
                 break
@@ -103,6 +103,13 @@ def scan(session: Session, survey: Survey, losses: list[StreamError]) -> Iterato
         yield from _proved(loaded, places, survey.profile, found) if has_others else loaded
     found += _deleted(max(expected, survey.last_source + 1), survey.last_source + 1 + survey.cut_short)
     losses += [loss for loss in found if loss.stream not in on_record]
+
+
+def quarantined(session: Session) -> dict[str, bool]:
+    """The sources that are in quarantine, and for each, whether it is left out even if it verifies."""
+    query = f"""SELECT stream, bool_or(type = '{StreamQuarantined.type}' AND data->>'advisory' IS DISTINCT FROM 'true')
+        FROM {{s}}.events WHERE {QUARANTINED} GROUP BY stream"""
+    return {stream.removeprefix(QUARANTINE): is_out for stream, is_out in session.execute(query)}
 
 
 def listing(stored: Iterable[Stored], rows: list[SourceRow]) -> Iterator[Source]:

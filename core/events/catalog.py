@@ -46,8 +46,11 @@ class StartRefused(Fact, frozen=True):
 
 
 class StreamQuarantined(Fact, frozen=True):
+    """If it is `advisory`, a source that verifies still counts. Only the owner's word can take evidence away."""
+
     type = "stream.quarantined"
     reason: str
+    advisory: bool = False
 
 
 class QuarantineAcknowledged(Fact, frozen=True):

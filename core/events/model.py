@@ -17,7 +17,7 @@ class ImpossibleEvent(Exception):
 
 
 class ForgedEvent(ImpossibleEvent):
-    """No release could have written the event, since it claims an approval that nobody gave."""
+    """No release could have written the event, since it would get round an approval."""
 
 
 def require(value: T | None, rule: str) -> T:

@@ -1,7 +1,6 @@
 """Acknowledging a quarantine: it leaves the inbox and stops failing the audit. The stream stays quarantined."""
 
 from ledgerwork.core.errors import NotFound
-from ledgerwork.core.events.catalog import StreamQuarantined
 from ledgerwork.core.events.streams import QUARANTINE, RUN
 from ledgerwork.core.quarantine import acknowledgement_of, covers
 from ledgerwork.engine.transaction import Transaction
@@ -27,4 +26,4 @@ def reopen(tx: Transaction, stream: str, reason: str) -> None:
     """The stream has changed since it was acknowledged, so it needs a person again."""
     found = tx.lock(QUARANTINE + stream, broken_too=True)
     if not found.error and found.state.acknowledgement and not found.state.lifted:
-        tx.record(QUARANTINE + stream, StreamQuarantined(reason), quarantines=stream)
+        tx.record_quarantine(stream, reason)

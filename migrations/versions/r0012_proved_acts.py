@@ -115,6 +115,8 @@ DECLARE
                     WHERE stream = e.stream AND seq = 1 AND ref->>'relation' = 'fork_of' LIMIT 1);
 BEGIN
     RETURN e.version = 2 AND starts_with(origin, 'run/') AND origin <> e.stream AND (
+        SELECT count(DISTINCT data->>'workflow') = 1 FROM events WHERE stream IN (origin, e.stream) AND seq = 1
+    ) AND (
         SELECT true FROM events o
         WHERE o.stream = origin AND o.seq <= (given->>'seq')::integer AND CASE
             WHEN o.type NOT IN ('approval.decided', e.type) OR o.data->>'node' <> e.data->>'node' THEN false
@@ -137,6 +139,7 @@ DECLARE
     keys json[];
 BEGIN
     IF e.type = 'step.inherited' AND starts_with(e.stream, 'run/') THEN RETURN is_inherited_rightly(e); END IF;
+    IF e.type = 'stream.quarantined' OR (starts_with(e.stream, 'source/') AND e.seq <> 1) THEN RETURN false; END IF;
     IF cardinality(proofs) <> 1 OR starts_with(e.stream, 'database-roles') THEN RETURN false; END IF;
     -- Readers ignore such a source if it holds an act.
     IF starts_with(e.stream, 'source/') AND proofs[1] = 'none/' || current_user THEN RETURN true; END IF;
@@ -185,6 +188,8 @@ GRANT EXECUTE ON FUNCTION little_endian, ed25519_reduce, ed25519_power, ed25519_
 CREATE TRIGGER acts_are_proved AFTER INSERT ON events FOR EACH ROW WHEN (CASE
     WHEN NOT starts_with(NEW.stream, 'run/')
     THEN NEW.stream ~ '^(profile|database-roles|token/|sign-in/|source/)' OR NEW.type = 'quarantine.acknowledged'
+        OR CASE WHEN NEW.type = 'stream.quarantined' AND starts_with(NEW.stream, 'quarantine/source/')
+           THEN NEW.data->>'advisory' IS DISTINCT FROM 'true' END
     WHEN NEW.type = ANY ('{approval.decided, approval.refused, approval.decision_excused, conflict.ruled,
         effect.resolved, effect.corrected, effect.reinstated, effect.misreading_accepted, step.messages_dismissed,
         effect.extra_settled, effect.set_aside}')

@@ -20,11 +20,12 @@ from ledgerwork.core.events.control import ChildCalled
 from ledgerwork.core.events.forks import RunAdopted, StepInherited
 from ledgerwork.core.events.model import ImpossibleEvent, Reference
 from ledgerwork.core.events.runs import RunStarted
-from ledgerwork.core.events.streams import GRAPH, QUARANTINE, RUN, SOURCE
+from ledgerwork.core.events.streams import GRAPH, RUN, SOURCE
 from ledgerwork.core.governance.canonical import BadJson, parse
 from ledgerwork.core.governance.schema import BadObject, Envelope, check_shape
 from ledgerwork.core.governance.sources import fold_source, source_number, source_stream
 from ledgerwork.core.graphs.model import OUTBOX
+from ledgerwork.projections import evidence
 from ledgerwork.projections.verify import scan
 from ledgerwork.store import bulk, erasure, log
 from ledgerwork.store.checkpoints import tree
@@ -182,13 +183,13 @@ def sources(session: Session, chosen: Chosen, lost: list[str], *, values: bool) 
 
     Any that is missing or damaged, and not in quarantine, is added to `lost`, since it may have been a revocation.
     """
-    on_record = {name.removeprefix(QUARANTINE) for name in names_under(session, QUARANTINE + SOURCE)}
+    on_record = evidence.quarantined(session)
     numbered = {name: number for name in names_under(session, SOURCE) if (number := source_number(name))}
     seen = session.execute("SELECT coalesce(max(last_source), 0) FROM {s}.reading")[0][0]
     present = {0, *numbered.values(), *filter(None, map(source_number, on_record))}
     last = max(seen, *present)
     lost += [source_stream(number + 1) for number in sorted(present) if number < last and number + 1 not in present]
-    for portion in read(session, [name for name in numbered if name not in on_record]):
+    for portion in read(session, [name for name in numbered if not on_record.get(name)]):
         for name, records in portion.items():
             try:
                 source = None
@@ -199,4 +200,4 @@ def sources(session: Session, chosen: Chosen, lost: list[str], *, values: bool) 
             except (BadJson, BadObject):
                 continue  # it holds no object, so it counts for nothing
             except (StreamError, ImpossibleEvent, msgspec.DecodeError):
-                lost.append(name)
+                lost += [] if name in on_record else [name]

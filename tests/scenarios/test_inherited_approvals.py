@@ -89,6 +89,8 @@ def test_postgres_refuses_an_inherited_approval_that_the_old_run_lacks(site, log
     forged += [copy_of_the_fork(site, ('"kim"', '"lee"'))[1]] if "kim" in honest.data else []
     assert [logins.insert(role, each) for each in forged] == [False] * len(forged)
     assert logins.insert(role, honest)
+    other = [each._replace(stream="run/y") for each in copy_of_the_fork(site, ('"workflow":"', '"workflow":"other'))]
+    assert [logins.insert(role, each) for each in other] == [True, False]
 
 
 def test_a_fork_whose_approval_is_not_the_one_that_it_names_is_quarantined(site, logins, role):

@@ -7,7 +7,7 @@ from itertools import count
 import pytest
 
 from ledgerwork import App, Context, Refused, Unproved
-from ledgerwork.core.events import catalog, channels, conflicts, control, proofs, recovery, runs
+from ledgerwork.core.events import catalog, chain, channels, conflicts, control, proofs, recovery, runs
 from ledgerwork.core.events.chain import Head, seal
 from ledgerwork.core.events.governance import ProfileSet
 from ledgerwork.core.events.model import KNOWN, Event, Reference
@@ -16,10 +16,13 @@ from ledgerwork.core.events.tokens import SignedIn, TokenCreated, TokenRevoked
 from ledgerwork.core.governance import Profile, build_object, builtin_profile
 from ledgerwork.core.governance.sources import Source, pack, source_stream
 from ledgerwork.core.proofs import AuthorityHistory
+from ledgerwork.core.runs.state.approvals import params_digest
 from ledgerwork.engine.operations import signins, tokens
 from ledgerwork.engine.operations.audit import audit
+from ledgerwork.engine.operations.rebuild import rebuild
 from ledgerwork.store import log
 from ledgerwork.testing import Harness
+from support.bundles import write
 from support.logins import Logins, new_key, public_bytes, with_keys
 from support.waiting import PATIENCE, until
 
@@ -459,3 +462,46 @@ def test_a_revoked_admin_loses_the_profile_and_tokens_and_their_grants_stand(sit
 def test_a_role_that_cannot_erase_is_told_who_can(logins):
     with pytest.raises(Refused, match="owner's URL"):
         logins.client(logins.role(), "app").erase("ada")
+
+
+def test_only_the_owner_can_take_an_intact_revocation_away(site, logins):
+    site.audited, role, revocation = False, logins.role("mal"), source_stream(2)
+    site.client.grant("mal", "finance")
+    site.client.revoke("mal", "finance")
+    mal = logins.client(role, "mal")
+    fact, payload = pack(Source("more", b"junk"))
+    assert not logins.insert(role, logins.sealed(revocation, fact, "mal", Proof("none", role), None, payload))
+    quarantines = [catalog.StreamQuarantined("Ignore it.", advisory) for advisory in (False, True)]
+    inserted = [logins.insert(role, logins.sealed(f"quarantine/{revocation}", each, "audit")) for each in quarantines]
+    assert inserted == [False, True]
+    mal.acknowledge(revocation, "A test.")
+    rebuild(mal._engine)
+    assert not mal.publish("DECISION", {"decision": "approve"}, role="finance").valid
+    assert audit(site.engine).findings == []
+    assert revocation in {line["stream"] for line in write(site).read()}
+
+
+def request_again(site, logins, role, **changes):
+    """Insert the payout's events up to its request as those of a run `x`, with the request's data changed."""
+    previous = b""
+    for record in site.engine.read(lambda session: log.read(session, {"run/p": 0}))["run/p"]:
+        if is_last := record.type == "approval.requested":
+            record = record._replace(data=json.dumps(json.loads(record.data) | changes))
+        record = record._replace(stream="run/x")
+        assert logins.insert(role, record._replace(hash=(previous := chain.hash_of(record, previous))))
+        if is_last:
+            return
+
+
+def test_a_request_that_shows_one_thing_and_has_the_digest_of_another_cannot_be_approved(site, logins, worker_role):
+    site.audited = False
+    request_again(site, logins, worker_role, digest=params_digest(b"999"))
+    with pytest.raises(Refused, match="tampered with"):
+        logins.client(None, "fay").run("x").approve("approval")
+
+
+def test_a_request_for_a_lesser_role_than_the_workflows_is_quarantined(site, logins, worker_role):
+    site.audited = False
+    request_again(site, logins, worker_role, needs_role="intern")
+    [finding] = audit(site.engine).findings
+    assert (finding.kind, finding.stream, "asks for the role" in finding.detail) == ("broken", "run/x", True)

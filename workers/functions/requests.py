@@ -177,11 +177,14 @@ class Requests:
         stored, _ = self._values.inputs(None, {"title": title, "params": params})
         payload = payloads.dump(stored | ({} if timeout is None else _timer(timeout, "timeout")))
         awaited, asked = Awaited(kind="approval", name=checked_name(role, "A role")), copy.deepcopy(params)
+        digest = _digest(role, stored)
 
         def result(step: StepState) -> Approved[Any]:
             call = step.inner.call
-            if not (call and call.awaited and call.awaited.kind == awaited.kind):
-                raise LedgerworkError("What is on record in the place of this approval is not a person's decision.")
+            recorded = call and call.awaited
+            is_ruled = call and (call.made_with or call.digest != digest)  # a person has let it answer another call
+            if not (recorded and recorded.kind == awaited.kind and (is_ruled or recorded.name == awaited.name)):
+                raise LedgerworkError(f"What is on record for this approval is no decision in the role {role!r}.")
             given = payloads.load(step.output or b"{}")
             is_as_asked = payloads.spell(given["params"]) == payloads.spell(
                 stored["params"]
@@ -190,7 +193,7 @@ class Requests:
                 asked if is_as_asked else ANY.restore(given["params"], "params"), given["by"], given["note"]
             )
 
-        return Asked(_name(name or "approval"), _digest(role, stored), payload, result, _wait_error, awaited=awaited)
+        return Asked(_name(name or "approval"), digest, payload, result, _wait_error, awaited=awaited)
 
     def child(self, wanted: object, arguments: tuple[Any, ...], inputs: dict[str, Any], *, waits: bool) -> Asked:
         known = self._workflow.others

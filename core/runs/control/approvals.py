@@ -86,6 +86,8 @@ def objection(state: RunState, step: Step, answer: Answer, actor: str, at: int) 
         return "It came too late: the request has lost a race."
     if answer.digest not in (None, request.digest):
         return f"It names other parameters than those of the request, whose digest is {request.digest}."
+    if answer.approved and request.shown and digest_of(request.shown) != request.digest:
+        return "The request shows other parameters than those that its digest is of, so it has been tampered with."
     return objection_to(state, actor)
 
 

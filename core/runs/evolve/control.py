@@ -4,9 +4,9 @@ from msgspec.structs import replace
 
 from ledgerwork.core import payloads
 from ledgerwork.core.events import control as ev
-from ledgerwork.core.events.model import Event, Fact, ImpossibleEvent, require
+from ledgerwork.core.events.model import Event, Fact, ForgedEvent, ImpossibleEvent, require
 from ledgerwork.core.events.runs import StepId
-from ledgerwork.core.graphs.nodes import Wait
+from ledgerwork.core.graphs.nodes import Approval, Wait
 from ledgerwork.core.graphs.policy import CONTROL
 from ledgerwork.core.runs.evolve import changes, readiness
 from ledgerwork.core.runs.evolve.changes import amend, on, put, update
@@ -76,6 +76,9 @@ def _only_on_record(state: RunState, fact: Fact, event: Event) -> RunState:
 
 @on(ev.ApprovalRequested)
 def _approval_requested(state: RunState, fact: ev.ApprovalRequested, event: Event) -> RunState:
+    node = state.node_of(fact.step_id)
+    if not (isinstance(node, Approval) and node.role == fact.needs_role):
+        raise ForgedEvent("an approval asks for the role that its workflow names")
     step = state.steps[fact.step_id]
     request = Request(fact.digest, fact.needs_role, event.payload, seq=state.seq, earlier=step.control.request)
     step = amend(step, "control", request=request)
