@@ -59,7 +59,7 @@ class Prover:
         if self._login.is_owner and not profile.keys:
             return as_owner
         if (act := act_in(source, profile)) is None:
-            return Proof("none", self._login.role)
+            return as_owner if self._login.is_owner else Proof("none", self._login.role)
         if act.creator == self._actor and not (self._login.is_owner and act.authenticated and not self._own_key()):
             return self.prove(SOURCE)
         said = f"The source {source.id!r} was not stored, because it holds a {act.type} of {act.creator!r}"

@@ -505,3 +505,10 @@ def test_a_request_for_a_lesser_role_than_the_workflows_is_quarantined(site, log
     request_again(site, logins, worker_role, needs_role="intern")
     [finding] = audit(site.engine).findings
     assert (finding.kind, finding.stream, "asks for the role" in finding.detail) == ("broken", "run/x", True)
+
+
+def test_the_owner_may_store_an_acts_twin_whether_or_not_anyone_has_a_key(site):
+    site.client.set_profile(with_keys(site.client.profile(), pat=new_key()))
+    grant = site.client.grant("fay", "finance")
+    assert site.client.ingest({"twin": a_grant("mal", type="TASK", id=grant.id)}).stored == 1
+    assert site.sql("SELECT DISTINCT standing FROM objects WHERE id = %s", grant.id) == [("quarantined",)]
