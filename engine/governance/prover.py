@@ -42,6 +42,9 @@ class Prover:
             return None
         return replace(signer, key_id=self._own_key() or signer.key_id)
 
+    def must_sign(self, stream: str) -> bool:
+        return self._authority.must_sign(self._actor, stream)
+
     def may_write(self, stream: str) -> bool:
         proof = self._best(stream)
         return not self._authority.objection(self._actor, stream, proof)
@@ -76,7 +79,7 @@ class Prover:
     def _best(self, stream: str) -> Proof:
         (signer, shown), (name, is_owner, _) = self._credentials, self._login
         role = self._authority.roles.get(name)
-        if self._authority.must_sign(self._actor, stream) and (key_id := self._own_key()):
+        if self.must_sign(stream) and (key_id := self._own_key()):
             return Proof("key", key_id, shown)
         if is_owner:
             return Proof("owner", name, shown)
@@ -86,7 +89,7 @@ class Prover:
 
     def _advice(self, stream: str, proof: Proof) -> str:
         actor, role = self._actor, self._authority.roles.get(self._login.role)
-        if proof.method != "key" and self._authority.must_sign(actor, stream):
+        if proof.method != "key" and self.must_sign(stream):
             return f"Act from the command line or a `Client`, with LEDGERWORK_SIGNING_KEY set to the key of {actor!r}."
         if stream == DATABASE_ROLES:
             return "Use the owner's URL."

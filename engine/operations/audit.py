@@ -61,9 +61,8 @@ def audit(
         for finding in found:
             findings.setdefault((finding.stream, finding.detail if finding.kind == "law" else ""), finding)
         for stream, of_stream in records.items():
-            known = findings.get((stream, ""))
-            if coverage and (not known or known.kind == "tables") and (detail := coverage.objection(stream, of_stream)):
-                findings[stream, ""] = Finding("broken", stream, detail)
+            if coverage and (detail := coverage.objection(stream, of_stream)):
+                _add_break(findings, Finding("broken", stream, detail))
         heads = {stream: of_stream[-1].head for stream, of_stream in records.items()}
         saved.compare(heads)
         report.streams += len(portion)
@@ -81,13 +80,11 @@ def audit(
         findings.setdefault((RUN + run_id, ""), Finding("tables", RUN + run_id, detail))
     of_governance, undecided = engine.read(lambda session: governance.check(Loader(session, cache)), snapshot=True)
     for finding in (*of_governance, *decisions.review(engine, undecided)):
-        known = findings.get((finding.stream, ""))
-        if finding.kind != "unproved":
-            findings.setdefault(
-                (finding.stream, "" if finding.kind in ("broken", "tables") else finding.detail), finding
-            )
-        elif not known or known.kind == "tables":  # any other has put the run in quarantine, or will
-            findings[finding.stream, ""] = finding
+        if finding.kind == "unproved":
+            _add_break(findings, finding)
+        else:
+            detail = "" if finding.kind in ("broken", "tables") else finding.detail
+            findings.setdefault((finding.stream, detail), finding)
     for finding in map(saved.judge, sorted(findings.values(), key=lambda finding: finding.stream)):
         if finding.kind == "changed":
             engine.transact(partial(reopen, stream=finding.stream, reason=finding.detail))
@@ -123,6 +120,13 @@ class _Saved:
         if finding.kind == "acknowledged" and self.predate(finding.stream):
             return Finding("quarantined", finding.stream, f"{finding.detail} The saved heads are from before that.")
         return finding
+
+
+def _add_break(findings: dict[tuple[str, str], Finding], finding: Finding) -> None:
+    """It replaces a finding about the stream's rows. Any other has put the stream in quarantine, or will."""
+    known = findings.get((finding.stream, ""))
+    if not known or known.kind == "tables":
+        findings[finding.stream, ""] = finding
 
 
 def record(engine: Engine, report: AuditReport, seconds: float, *, against: bool) -> None:

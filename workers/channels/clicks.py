@@ -11,6 +11,7 @@ from shlex import quote
 from ledgerwork.api.authoring.channels import Chat
 from ledgerwork.api.context import Context
 from ledgerwork.core import payloads
+from ledgerwork.core.authority import ADMIN
 from ledgerwork.core.errors import BrokenStream, NotFound, Refused, RunErased
 from ledgerwork.core.events.streams import DATABASE_ROLES, RUN
 from ledgerwork.core.runs import commands
@@ -30,7 +31,6 @@ from ledgerwork.workers.channels.inbound import Request
 from ledgerwork.workers.channels.interruptions import Interruptions
 from ledgerwork.workers.channels.replies import Replies, stranger
 
-_ADMIN = "admin"
 # `doctor` finds such refusals by these words.
 NOBODY_VOUCHES = "No server is set up to vouch for clicks."
 _UNSEALED = "Nothing shows that this click came through the server, so nothing changed. Press the button again."
@@ -117,7 +117,7 @@ def _decide(tx: Transaction, button: Button, note: str | None, shows_whole: Call
         if answer.approved and not shows_whole(**asked):
             raise Refused(approve_elsewhere(button.run_id, step.id, request.digest))
     if not tx.ledger.prover.may_write(RUN + button.run_id):
-        if any(key.identity == tx.actor for key in tx.ledger.profile.keys.values()):
+        if tx.ledger.prover.must_sign(RUN + button.run_id):
             how = f"Set LEDGERWORK_SIGNING_KEY to that key's file, and run: {_command(button)}"
             raise Refused(f"{tx.actor} has a key, and a click cannot be signed with it. {how}")
         raise Refused(_decide_elsewhere(button))
@@ -133,7 +133,7 @@ def _stop(tx: Transaction, button: Button) -> Handle:
     state = tx.run(button.run_id)
     if (state.graph.name, state.origin.started_by) != (button.workflow, button.requester):
         raise Refused("The button belongs to another run with the same id.")
-    if tx.actor != button.requester and not Author(tx.ledger, tx.actor).holds(_ADMIN, state.work_id or ""):
+    if tx.actor != button.requester and not Author(tx.ledger, tx.actor).holds(ADMIN, state.work_id or ""):
         raise Refused(f"Only {button.requester}, who started the run, or an admin can stop it.")
     if state.ending == "cancelled":
         return Handle("ignored", state.id, "It had been stopped already.")
