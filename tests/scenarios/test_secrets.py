@@ -91,6 +91,18 @@ def test_a_literal_in_a_file_is_masked_if_a_step_takes_it_as_a_secret(site, app,
     assert MARK not in repr([site.sql(f"select * from {table}") for table in ("runs", "steps")])
 
 
+def test_a_literal_is_masked_if_a_step_takes_it_as_a_secret_among_its_keywords(site, app, tmp_path):
+    @app.step(effect="once")
+    def pay(cents: int, **tokens: SecretStr) -> bool:
+        return tokens["token"].get_secret_value() == MARK
+
+    (path := tmp_path / "job.bloge").write_text(f"graph job {{ {LITERALS['plain']} }}".replace("MARK", MARK))
+    app.load(path)
+    site.worker(app)
+    site.client.start("job", {}).result(PATIENCE)
+    assert site.sql("select inputs, receipt from ledger") == [({"cents": 5, "token": "*" * 10}, True)]
+
+
 def test_what_a_files_compensator_takes_as_a_secret_is_masked(world, app, got, shop, tmp_path):
     (path := tmp_path / "job.bloge").write_text("""graph job {
         node book : book { compensate : use { input { token = ctx.token } } }

@@ -147,12 +147,16 @@ class TypeCheck:
 
     def _secrets(self, graph: Graph) -> Iterator[tuple[Expression, Path]]:
         for node in graph.by_name.values():
-            yield from ((value, path) for _, value, shape in self._typed_inputs(node) for path in shape.secrets)
             if isinstance(node, nodes.Call):
-                yield from ((node.input, path) for path in self._children[node.workflow].secrets)
-            elif isinstance(node, nodes.StepNode) and node.undo_inputs and (undoer := self._undoer(node)):
-                for name, value in node.undo_inputs.items():
-                    yield from ((value, path) for path in undoer.function.codec(name).shape.secrets)
+                child = self._children[node.workflow]
+                yield from ((node.input, path) for path in (*child.input.secrets, *child.secrets))
+            elif isinstance(node, nodes.StepNode):
+                step, undoer = self._step(node), self._undoer(node)
+                calls = [(function, node.inputs) for function in (step.functions if step else ())]
+                calls += [(undoer.function, node.undo_inputs)] if undoer and node.undo_inputs else []
+                for function, inputs in calls:  # by its codecs, which cover `**keywords` too
+                    for name, value in inputs.items():
+                        yield from ((value, path) for path in function.codec(name).shape.secrets)
 
     def _annotate(self, part: Any) -> Any:
         """Give a comparison its type, and a reference its JSON keys."""
